@@ -1,0 +1,142 @@
+//! What each admin path answers.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use axum::Router;
+use axum::extract::{Query, State};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use http::header::{
+    CACHE_CONTROL, CONTENT_ENCODING, CONTENT_SECURITY_POLICY, CONTENT_TYPE, VARY,
+    X_CONTENT_TYPE_OPTIONS,
+};
+use http::{HeaderMap, StatusCode};
+
+use super::{Admin, negotiate};
+use crate::export::prometheus;
+
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+
+/// Each file's path, type and text.
+const PAGE: [(&str, &str, &str); 7] = [
+    (
+        "/",
+        "text/html; charset=utf-8",
+        include_str!("page/index.html"),
+    ),
+    (
+        "/page/style.css",
+        "text/css; charset=utf-8",
+        include_str!("page/style.css"),
+    ),
+    (
+        "/page/icon.svg",
+        "image/svg+xml",
+        include_str!("page/icon.svg"),
+    ),
+    ("/page/main.js", SCRIPT, include_str!("page/main.js")),
+    ("/page/chart.js", SCRIPT, include_str!("page/chart.js")),
+    ("/page/dial.js", SCRIPT, include_str!("page/dial.js")),
+    ("/page/text.js", SCRIPT, include_str!("page/text.js")),
+];
+
+/// Nothing inline, and nothing from another origin.
+const PAGE_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
+                           img-src 'self'; connect-src 'self'; base-uri 'none'; \
+                           form-action 'none'; frame-ancestors 'none'";
+
+pub(super) fn router(admin: Arc<Admin>) -> Router {
+    let page = PAGE
+        .iter()
+        .fold(Router::new(), |router, &(path, kind, text)| {
+            let headers = [
+                (CONTENT_TYPE, kind),
+                (CONTENT_SECURITY_POLICY, PAGE_POLICY),
+                (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+                (CACHE_CONTROL, "no-cache"),
+            ];
+            router.route(path, get(async move || (headers, text)))
+        });
+    page.route("/live.json", get(live))
+        .route("/metrics", get(scrape))
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(readiness))
+        .fallback(async || (StatusCode::NOT_FOUND, NOT_FOUND))
+        .with_state(admin)
+}
+
+const NOT_FOUND: &str = "This is toktach's admin port, with /, /live.json, /metrics, /healthz and \
+                         /readyz. Inference requests go to the port of --listen.\n";
+
+async fn readiness(State(admin): State<Arc<Admin>>) -> (StatusCode, &'static str) {
+    match admin.ready.load(Relaxed) {
+        true => (StatusCode::OK, "ready\n"),
+        false => (StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
+    }
+}
+
+async fn scrape(State(admin): State<Arc<Admin>>, headers: HeaderMap) -> Response {
+    let format = negotiate::format(&headers);
+    encode(admin, &headers, format.content_type(), move |admin| {
+        prometheus::scrape(&admin.metrics, format, Instant::now()).map_err(io::Error::other)
+    })
+    .await
+}
+
+#[derive(serde::Deserialize)]
+struct Selection {
+    model: Option<String>,
+}
+
+async fn live(
+    State(admin): State<Arc<Admin>>,
+    Query(Selection { model }): Query<Selection>,
+    headers: HeaderMap,
+) -> Response {
+    encode(admin, &headers, "application/json", move |admin| {
+        Ok(admin.live_json(model.as_deref(), Instant::now())?)
+    })
+    .await
+}
+
+/// Builds a large body away from the threads that forward traffic.
+async fn encode(
+    admin: Arc<Admin>,
+    request: &HeaderMap,
+    content_type: &'static str,
+    build: impl FnOnce(&Admin) -> io::Result<Vec<u8>> + Send + 'static,
+) -> Response {
+    let gzip = negotiate::accepts_gzip(request);
+    let permit = admin.encoder.clone().acquire_owned().await;
+    let job = tokio::task::spawn_blocking(move || {
+        let _permit = permit;
+        let body = build(&admin)?;
+        if !gzip {
+            return Ok(body);
+        }
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+        encoder.write_all(&body)?;
+        encoder.finish()
+    });
+    match job.await.map_err(io::Error::other).flatten() {
+        Ok(body) => {
+            let headers = [
+                (CONTENT_TYPE, content_type),
+                (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+                (CACHE_CONTROL, "no-store"),
+                (VARY, "Accept, Accept-Encoding"),
+            ];
+            let encoding = gzip.then_some([(CONTENT_ENCODING, "gzip")]);
+            (headers, encoding, body).into_response()
+        }
+        Err(error) => {
+            tracing::error!(%error, "could not encode a reply on the admin port");
+            StatusCode::INTERNAL_SERVER_ERROR.into_response()
+        }
+    }
+}

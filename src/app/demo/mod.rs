@@ -1,0 +1,96 @@
+//! `toktach demo`: the real sidecar in front of the simulated engine, with traffic.
+
+mod console;
+
+use std::future::pending;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+
+use super::config::Sources;
+use super::sidecar::{self, Sidecar};
+use crate::export::request_log::Destination;
+use crate::sim::{Options, Server, Show};
+use console::Console;
+
+/// See it work: the sidecar in front of a built-in simulated engine, with traffic
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Demo")]
+pub struct DemoArgs {
+    /// Stop after this long, such as 90s or 5m [default: run until interrupted]
+    #[arg(long, value_parser = crate::duration::or_zero)]
+    duration: Option<Duration>,
+    /// Built-in requests per second; 0 leaves the engine to your own clients, with no faults
+    #[arg(long, value_name = "NUMBER", default_value = "2", value_parser = |text: &str| number(text, 0.0, 1000.0), allow_negative_numbers = true)]
+    rate: f64,
+    /// Leave out the staged errors, stalls and slowdowns
+    #[arg(long)]
+    no_faults: bool,
+    /// Make the engine's steps this many times as long; 1.25 loses 20% of its speed
+    #[arg(long, value_name = "FACTOR", default_value = "1", value_parser = |text: &str| number(text, 0.01, 100.0), allow_negative_numbers = true)]
+    slowdown: f64,
+    /// Seed of the engine and its traffic
+    #[arg(long, value_name = "NUMBER", default_value_t = 0)]
+    seed: u64,
+}
+
+fn number(text: &str, least: f64, most: f64) -> Result<f64, String> {
+    let number = text
+        .parse()
+        .ok()
+        .filter(|number| (least..=most).contains(number));
+    number.ok_or_else(|| format!("give a number from {least} to {most}"))
+}
+
+pub fn run(args: &DemoArgs, mut sources: Sources) -> anyhow::Result<()> {
+    // The engine has a thread of its own, so that it is as independent as a real one.
+    let simulation = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(1)
+        .enable_all()
+        .build()?;
+    let options = Options {
+        seed: args.seed,
+        slowdown: args.slowdown,
+        ..Options::default()
+    };
+    let engine = simulation
+        .block_on(Server::start(options))
+        .context("cannot start the simulated engine")?;
+    sources.set_flag("upstream", engine.url());
+    let config = sources.load()?;
+    ensure!(
+        args.rate == 0.0 || config.proxy.listener_tls.is_none(),
+        "the demo's own traffic is plain HTTP; leave out --tls-cert, or add --rate 0"
+    );
+    let log = config.request_log.as_ref();
+    let console = Console {
+        to_stderr: log.is_some_and(|log| matches!(log.destination, Destination::Stdout)),
+    };
+
+    sidecar::runtime(config.threads)?.block_on(async {
+        let sidecar = Sidecar::start(sources, config, true)?;
+        let show = Show {
+            url: sidecar.proxy_url.clone(),
+            rate: args.rate,
+            faults: !args.no_faults && args.rate > 0.0,
+            options,
+        };
+        console.introduce(&show, &sidecar.admin_url);
+        console.summarize(sidecar.metrics())?;
+        let time_is_up = async {
+            match args.duration {
+                Some(duration) => tokio::time::sleep(duration).await,
+                None => pending().await,
+            }
+        };
+        // Dropping the show hangs its clients up, so the drain does not wait for them.
+        let until = async {
+            tokio::select! {
+                () = show.run(&engine) => {}
+                () = time_is_up => {}
+            }
+        };
+        sidecar.run_until(until).await;
+        Ok(())
+    })
+}

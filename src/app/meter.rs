@@ -1,0 +1,213 @@
+//! Joins the proxy's tap to the observer, and the observer's results to every sink.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::{Instant, SystemTime};
+
+use http::{Method, request, response};
+use strum::VariantArray;
+
+use crate::export::otlp::{Span, Tracer};
+use crate::export::request_log::{self, RequestLog};
+use crate::metrics::{Closed, CounterId, Metrics, Recording};
+use crate::observe::{Ending, Event, Observer, Outcome, Rules, Skip, Summary, Tally};
+use crate::proxy::{Refusal, Tap, Watch};
+use crate::tokenize::Pool;
+
+/// Up to this much text costs less to count at once than to hand to another thread.
+const INLINE_BYTES: usize = 1024;
+
+/// Everything that measuring a request needs.
+pub struct Meter {
+    pub rules: Arc<Rules>,
+    pub metrics: Arc<Metrics>,
+    pub pool: Pool,
+    pub log: Option<RequestLog>,
+    pub tracer: Option<Tracer>,
+}
+
+impl Meter {
+    pub fn tap(self: &Arc<Self>) -> Arc<dyn Tap> {
+        // `rate()` would miss the first refusal of a series that did not exist before it.
+        for reason in Refusal::VARIANTS {
+            self.metrics
+                .process_counter(CounterId::RefusedRequests, &[reason.into()]);
+        }
+        Arc::new(MeterTap(Arc::clone(self)))
+    }
+}
+
+struct MeterTap(Arc<Meter>);
+
+impl Tap for MeterTap {
+    fn watch(&self, request: &mut request::Parts) -> Option<Box<dyn Watch>> {
+        let meter = &self.0;
+        if request.method != Method::POST || !meter.metrics.is_measuring() {
+            return None;
+        }
+        let route = meter.rules.route(request.uri.path())?;
+        let mut recording = meter.metrics.recording();
+        let mut line = meter
+            .log
+            .as_ref()
+            .map(|log| Box::new(log.context(&request.headers)));
+        let span = meter
+            .tracer
+            .as_ref()
+            .map(|tracer| tracer.start(&mut request.headers, Instant::now()));
+        if let Some(link) = span.as_ref().and_then(Span::link) {
+            recording.link_trace(link);
+        }
+        if let (Some(line), Some(span)) = (&mut line, &span) {
+            line.trace_id = Some(span.trace_id());
+        }
+        let observer = Some(Observer::new(route, Arc::clone(&meter.rules)));
+        Some(Box::new(Measurement {
+            meter: Arc::clone(meter),
+            observer,
+            recording,
+            status: None,
+            line,
+            span,
+        }))
+    }
+
+    fn refused(&self, reason: Refusal) {
+        self.0
+            .metrics
+            .process_counter(CounterId::RefusedRequests, &[reason.into()])
+            .add(1);
+    }
+}
+
+/// One request while it is open.
+struct Measurement {
+    meter: Arc<Meter>,
+    /// Gone after a panic.
+    observer: Option<Observer>,
+    recording: Recording,
+    status: Option<u16>,
+    line: Option<Box<request_log::Context>>,
+    span: Option<Span>,
+}
+
+impl Watch for Measurement {
+    fn request_bytes(&mut self, bytes: &[u8]) {
+        if let Some(observer) = &mut self.observer {
+            observer.request_bytes(bytes);
+        }
+    }
+
+    fn request_end(&mut self, now: Instant) {
+        if let Some(observer) = &mut self.observer {
+            observer.request_end(now, &mut |event| self.recording.record(event, now));
+        }
+    }
+
+    fn reply_head(&mut self, head: &response::Parts, now: Instant) {
+        self.status = Some(head.status.as_u16());
+        if let Some(line) = &mut self.line {
+            line.reply_head(&head.headers);
+        }
+        if let Some(observer) = &mut self.observer {
+            observer.reply_head(head.status.as_u16(), &head.headers, now, &mut |event| {
+                self.recording.record(event, now)
+            });
+        }
+    }
+
+    fn reply_bytes(&mut self, bytes: &[u8], now: Instant) {
+        if let Some(observer) = &mut self.observer {
+            observer.reply_bytes(bytes, now, &mut |event| self.recording.record(event, now));
+        }
+    }
+
+    fn held_up(&mut self, now: Instant) {
+        if let Some(observer) = &mut self.observer {
+            observer.held_up(&mut |event| self.recording.record(event, now));
+        }
+    }
+
+    fn panicked(&mut self) {
+        self.observer = None;
+        // Its silence from here on is no stall.
+        self.recording.record(Event::TimingEnded, Instant::now());
+    }
+
+    fn end(self: Box<Self>, ending: Ending, now: Instant) {
+        let Self {
+            meter,
+            observer,
+            mut recording,
+            status,
+            line,
+            span,
+        } = *self;
+        let finish = AssertUnwindSafe(|| {
+            observer?.finish(ending, now, &mut |event| recording.record(event, now))
+        });
+        let tally = catch_unwind(finish).ok().flatten();
+        let Some(closed) = recording.close(now) else {
+            return;
+        };
+        let unmeasured = Outcome::of_transport(status, ending);
+        let Some(tally) = tally else {
+            return closed.settle_unmeasured(unmeasured, Skip::Panic);
+        };
+
+        let bytes = tally.uncounted_bytes();
+        let ended = Ended {
+            meter: Arc::clone(&meter),
+            tally,
+            closed,
+            unmeasured,
+            at: now,
+            wall_time: SystemTime::now(),
+            line,
+            span,
+        };
+        if bytes <= INLINE_BYTES {
+            ended.publish(Tally::settle);
+        } else if let Err(ended) = meter
+            .pool
+            .submit(bytes, ended, |ended| ended.publish(Tally::settle))
+        {
+            ended.publish(Tally::settle_in_haste);
+        }
+    }
+}
+
+/// One request between its end and its summary.
+struct Ended {
+    meter: Arc<Meter>,
+    tally: Tally,
+    closed: Closed,
+    /// The outcome to count if settling panics.
+    unmeasured: Outcome,
+    at: Instant,
+    wall_time: SystemTime,
+    line: Option<Box<request_log::Context>>,
+    span: Option<Span>,
+}
+
+impl Ended {
+    fn publish(self, settle: fn(Tally) -> Summary) {
+        let Ok(summary) = catch_unwind(AssertUnwindSafe(|| settle(self.tally))) else {
+            return self.closed.settle_unmeasured(self.unmeasured, Skip::Panic);
+        };
+        if let (Some(log), Some(mut line)) = (&self.meter.log, self.line) {
+            let vocabulary = self
+                .meter
+                .rules
+                .tokenizers
+                .for_model(summary.request.model.as_deref());
+            line.tokenizer = vocabulary.map(|vocabulary| vocabulary.source().to_string());
+            line.concurrency = Some(self.closed.concurrency());
+            log.write(&summary, self.wall_time, *line);
+        }
+        if let Some(span) = self.span {
+            span.end(&summary, self.at);
+        }
+        self.closed.settle(&summary);
+    }
+}

@@ -1,0 +1,72 @@
+//! The program: its command line, its configuration, and the wiring of all other modules.
+
+mod cli;
+pub mod config;
+mod demo;
+mod health;
+mod logging;
+mod meter;
+mod reload;
+mod sidecar;
+mod signals;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use cli::Command;
+use config::Sources;
+use sidecar::Sidecar;
+
+/// For a configuration that cannot be used, as for a command line that cannot be parsed.
+const EXIT_CONFIGURATION: u8 = 2;
+
+pub fn main() -> ExitCode {
+    let (command, sources) = cli::parse();
+    let result = run(command, sources);
+    logging::flush();
+    result.unwrap_or_else(|error| {
+        // With standard error gone, the exit status is all that is left.
+        let _ = writeln!(io::stderr(), "error: {error:#}");
+        if error.is::<config::Error>() {
+            ExitCode::from(EXIT_CONFIGURATION)
+        } else {
+            ExitCode::FAILURE
+        }
+    })
+}
+
+fn run(command: Option<Command>, sources: Sources) -> anyhow::Result<ExitCode> {
+    match command {
+        None => {
+            let config = sources.load()?;
+            sidecar::runtime(config.threads)?.block_on(async {
+                Sidecar::start(sources, config, false)?
+                    .run_until(std::future::pending())
+                    .await;
+                anyhow::Ok(())
+            })?;
+        }
+        Some(Command::Demo(args)) => demo::run(&args, sources)?,
+        Some(Command::Check) => {
+            let config = sources.load()?;
+            sidecar::check(&config)?;
+            for warning in &config.warnings {
+                writeln!(io::stderr(), "warning: {warning}")?;
+            }
+            print(config.to_string().as_bytes())?;
+        }
+        Some(Command::Bench(args)) => return crate::bench::bench(*args),
+        Some(Command::Report(args)) => return crate::bench::report(*args),
+        Some(Command::Health { ready }) => health::probe(sources.admin_listen()?, ready)?,
+        Some(Command::Completions { shell }) => print(&cli::completions(shell))?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// A reader that has seen enough, such as `head`, is no error.
+fn print(text: &[u8]) -> io::Result<()> {
+    match io::stdout().write_all(text) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result,
+    }
+}

@@ -1,0 +1,89 @@
+//! Applies changes to the configuration file without a restart.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use tokio::signal::unix::Signal;
+use tokio::task::spawn_blocking;
+
+use super::config::{Config, Sources};
+use super::logging;
+use super::meter::Meter;
+
+/// The contents are polled, because Kubernetes and editors replace a file in ways that defeat a watch.
+const POLL_EVERY: Duration = Duration::from_millis(500);
+
+pub struct Reloader {
+    sources: Arc<Sources>,
+    /// As at start-up, for the settings that cannot change.
+    started_with: Config,
+    meter: Arc<Meter>,
+}
+
+impl Reloader {
+    pub fn new(sources: Sources, started_with: Config, meter: Arc<Meter>) -> Self {
+        Self {
+            sources: Arc::new(sources),
+            started_with,
+            meter,
+        }
+    }
+
+    pub async fn run(self, mut hangups: Signal) {
+        // A pipe, as in `--config <(...)`, can be read only once.
+        let file = self.sources.file().filter(|file| file.is_file());
+        let mut applied = self.started_with.file_contents.clone();
+        let mut previous = applied.clone();
+        loop {
+            let asked = tokio::select! {
+                _ = hangups.recv() => true,
+                () = tokio::time::sleep(POLL_EVERY), if file.is_some() => false,
+            };
+            if let (true, Some(log)) = (asked, &self.meter.log) {
+                log.reopen();
+            }
+            let Some(file) = &file else { continue };
+            let contents = read(file.clone()).await;
+            // A file caught halfway through being written can be valid, so a change must hold still.
+            let settled = contents == previous;
+            if asked || (settled && contents != applied) {
+                self.apply(contents.clone()).await;
+                applied.clone_from(&contents);
+            }
+            previous = contents;
+        }
+    }
+
+    async fn apply(&self, contents: Option<Vec<u8>>) {
+        let sources = Arc::clone(&self.sources);
+        let Ok(loaded) = spawn_blocking(move || sources.load_with(contents)).await else {
+            return;
+        };
+        let metrics = &self.meter.metrics;
+        match loaded {
+            Ok(config) => {
+                logging::set_level(config.log_level);
+                metrics.reload(&config.metrics.policy, Instant::now());
+                metrics.set_measuring(config.measure);
+                metrics.config_loaded(SystemTime::now());
+                tracing::info!("configuration reloaded");
+                for setting in config.needing_restart(&self.started_with) {
+                    tracing::warn!(setting, "changed, but takes effect only at the next start");
+                }
+            }
+            Err(error) => {
+                metrics.config_refused();
+                tracing::error!(
+                    "configuration not reloaded, the last good one stays in force: {error}"
+                );
+            }
+        }
+    }
+}
+
+async fn read(file: PathBuf) -> Option<Vec<u8>> {
+    spawn_blocking(move || std::fs::read(file).ok())
+        .await
+        .ok()?
+}

@@ -1,0 +1,222 @@
+//! Starts the sidecar's parts in order, and stops them in order.
+
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+use std::{io, thread};
+
+use http::request;
+use tokio::net::TcpListener;
+use tokio::runtime::{Builder, Runtime};
+use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::time::MissedTickBehavior;
+use tokio_util::sync::CancellationToken;
+
+use super::config::{Config, Sources, reachable};
+use super::meter::Meter;
+use super::reload::Reloader;
+use super::{logging, signals};
+use crate::admin::{About, Admin};
+use crate::export::otlp::Otlp;
+use crate::export::request_log::{Destination, RequestLog};
+use crate::metrics::{CounterId, Metrics};
+use crate::proxy::{self, Proxy, Tap, Watch};
+use crate::tokenize::Pool;
+
+/// One thread forwards what several GPUs generate, so a large host's other cores would only idle.
+const MAX_DEFAULT_THREADS: usize = 4;
+/// For each of the last steps: counting what is left, the request log, and OTLP.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Without a setting, as many threads as the container's CPU limit allows.
+fn thread_count(setting: Option<usize>) -> usize {
+    setting.unwrap_or_else(|| {
+        thread::available_parallelism()
+            .map_or(1, NonZeroUsize::get)
+            .min(MAX_DEFAULT_THREADS)
+    })
+}
+
+pub fn runtime(threads: Option<usize>) -> io::Result<Runtime> {
+    match thread_count(threads) {
+        1 => Builder::new_current_thread().enable_all().build(),
+        threads => Builder::new_multi_thread()
+            .worker_threads(threads)
+            .enable_all()
+            .build(),
+    }
+}
+
+/// Reads every file that starting would, without binding a port or writing anything.
+pub fn check(config: &Config) -> anyhow::Result<()> {
+    struct Unwatched;
+    impl Tap for Unwatched {
+        fn watch(&self, _: &mut request::Parts) -> Option<Box<dyn Watch>> {
+            None
+        }
+    }
+    config.observer_rules()?;
+    if let Some(Destination::File(path)) = config.request_log.as_ref().map(|log| &log.destination) {
+        let folder = path
+            .parent()
+            .filter(|folder| !folder.as_os_str().is_empty());
+        if path.is_dir() || folder.is_some_and(|folder| !folder.is_dir()) {
+            return Err(config
+                .error("request_log", &"give a file in a folder that exists")
+                .into());
+        }
+    }
+    Proxy::new(config.proxy.clone(), Arc::new(Unwatched))?;
+    config.otlp.as_ref().map_or(Ok(()), |plan| plan.check())
+}
+
+/// A sidecar that is serving.
+pub struct Sidecar {
+    pub proxy_url: String,
+    pub admin_url: String,
+    admin: Arc<Admin>,
+    meter: Arc<Meter>,
+    otlp: Option<Otlp>,
+    proxy: JoinHandle<()>,
+    drain: CancellationToken,
+    stop: signals::Stop,
+    linger: Duration,
+}
+
+impl Sidecar {
+    /// Needs a runtime. `simulated` tells the live page that the engine is the demo's.
+    pub fn start(sources: Sources, config: Config, simulated: bool) -> anyhow::Result<Self> {
+        logging::start(config.log_level, config.log_format)?;
+        for warning in &config.warnings {
+            tracing::warn!("{warning}");
+        }
+        proxy::raise_file_limit();
+        let (stop, hangups) = (signals::Stop::listen()?, signals::hangups()?);
+        let rules = Arc::new(config.observer_rules()?);
+        let listener = bind(&config, "listen", config.listen)?;
+        let admin_listener = bind(&config, "admin_listen", config.admin_listen)?;
+        let (proxy_address, admin_address) = (listener.local_addr()?, admin_listener.local_addr()?);
+
+        let metrics = Metrics::new(config.metrics.clone(), Instant::now());
+        metrics.set_measuring(config.measure);
+        metrics.config_loaded(SystemTime::now());
+        let otlp = config
+            .otlp
+            .as_ref()
+            .map(|plan| Otlp::start(plan, &metrics))
+            .transpose()?;
+        let log = config.request_log.clone().map(|settings| {
+            let dropped = metrics.process_counter(CounterId::DroppedLogLines, &[]);
+            RequestLog::open(settings, move |lines| dropped.add(lines))
+                .map_err(|error| config.error("request_log", &anyhow::Error::from(error)))
+        });
+        let meter = Arc::new(Meter {
+            rules,
+            metrics: Arc::clone(&metrics),
+            pool: Pool::start(
+                thread_count(config.threads).div_ceil(2),
+                config.tokenizer_backlog,
+            )?,
+            log: log.transpose()?,
+            tracer: otlp.as_ref().and_then(Otlp::tracer),
+        });
+        let proxy = Proxy::new(config.proxy.clone(), meter.tap())?;
+
+        let scheme = if config.proxy.listener_tls.is_some() {
+            "https"
+        } else {
+            "http"
+        };
+        let proxy_url = format!("{scheme}://{}", reachable(proxy_address));
+        let admin = Admin::new(
+            Arc::clone(&metrics),
+            About {
+                proxy_url: proxy_url.clone(),
+                simulated,
+            },
+        );
+        admin.set_ready(true);
+        let drain = CancellationToken::new();
+        let proxy = tokio::spawn(proxy.serve(listener, drain.clone()));
+        tokio::spawn(Arc::clone(&admin).serve(admin_listener));
+        tokio::spawn(tick(metrics));
+        if let Some(plan) = &config.otlp {
+            tracing::info!("exporting {plan}");
+        }
+        tracing::info!(proxy = %proxy_address, admin = %admin_address, upstream = %config.proxy.upstream, "ready; the live page is at http://{}/", reachable(admin_address));
+        let linger = config.linger;
+        tokio::spawn(Reloader::new(sources, config, Arc::clone(&meter)).run(hangups));
+        Ok(Self {
+            proxy_url,
+            admin_url: format!("http://{}", reachable(admin_address)),
+            admin,
+            meter,
+            otlp,
+            proxy,
+            drain,
+            stop,
+            linger,
+        })
+    }
+
+    pub fn metrics(&self) -> Arc<Metrics> {
+        Arc::clone(&self.meter.metrics)
+    }
+
+    /// Serves until a signal comes or `end` completes, then drains. A further signal exits at once.
+    pub async fn run_until(mut self, end: impl Future<Output = ()>) {
+        tokio::select! {
+            _ = self.stop.received() => {}
+            () = end => {}
+        }
+        tracing::info!("draining; a second signal exits at once");
+        self.admin.set_ready(false);
+        self.drain.cancel();
+        let mut stop = self.stop;
+        tokio::spawn(async move {
+            let status = stop.received().await;
+            tracing::warn!("exiting without finishing the drain");
+            logging::flush();
+            std::process::exit(status);
+        });
+
+        // A panic in either has been logged, and the remaining steps are still worth taking.
+        let _ = self.proxy.await;
+        let _ = spawn_blocking(move || flush(&self.meter, self.otlp)).await;
+        tokio::time::sleep(self.linger).await;
+        tracing::info!("stopped");
+    }
+}
+
+fn bind(config: &Config, key: &'static str, address: SocketAddr) -> anyhow::Result<TcpListener> {
+    proxy::bind(address).map_err(|error| {
+        let fix = match error.kind() {
+            io::ErrorKind::AddrInUse => "stop the program that has this port, or choose another",
+            io::ErrorKind::PermissionDenied => "choose a port above 1023",
+            _ => "give an address of this machine, such as 127.0.0.1:8650",
+        };
+        config.error(key, &format_args!("{error}; {fix}")).into()
+    })
+}
+
+async fn tick(metrics: Arc<Metrics>) {
+    let mut seconds = tokio::time::interval(Duration::from_secs(1));
+    seconds.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        seconds.tick().await;
+        metrics.tick(Instant::now());
+    }
+}
+
+fn flush(meter: &Meter, otlp: Option<Otlp>) {
+    if !meter.pool.wait_until_empty(FLUSH_TIMEOUT) {
+        tracing::warn!("some requests were still waiting for the tokenizer, and go uncounted");
+    }
+    if let Some(log) = &meter.log {
+        log.close(FLUSH_TIMEOUT);
+    }
+    if let Some(otlp) = otlp {
+        otlp.shutdown(FLUSH_TIMEOUT);
+    }
+}

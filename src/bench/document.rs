@@ -1,0 +1,311 @@
+//! The result of `bench` or `report`, as stored in JSON. Fields may be added; none changes its
+//! name or meaning.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::str::FromStr;
+use std::time::SystemTime;
+use std::{fmt, fs};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use strum::IntoStaticStr;
+
+use crate::metrics::Deployment;
+use crate::observe::{Api, Outcome, Skip};
+
+pub const FORMAT: &str = "toktach.result";
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Document {
+    pub format: String,
+    pub version: u32,
+    pub toktach_version: String,
+    pub source: Source,
+    /// When the first and the last request ended, in RFC 3339.
+    pub from: String,
+    pub to: String,
+    pub interrupted: bool,
+    pub grouped_by: Vec<Dimension>,
+    #[serde(skip_deserializing)]
+    pub definitions: Definitions,
+    pub rows: Vec<Row>,
+    /// What a reader should know before quoting the figures.
+    pub notes: Vec<String>,
+    #[serde(skip_deserializing)]
+    pub comparison: Option<Comparison>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Source {
+    Bench,
+    Report,
+}
+
+/// Travels with every result, since "tokens per second" alone means three different things.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Definitions {
+    pub output_tokens_per_second: &'static str,
+    pub end_to_end_tokens_per_second: &'static str,
+    pub aggregate_tokens_per_second: &'static str,
+}
+
+impl Default for Definitions {
+    fn default() -> Self {
+        Self {
+            output_tokens_per_second: "one request's output speed, TTFT excluded",
+            end_to_end_tokens_per_second: "one request's output over its whole time, TTFT included",
+            aggregate_tokens_per_second: "all requests' output per second in which any was open",
+        }
+    }
+}
+
+/// Something that splits a model's requests into rows.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub enum Dimension {
+    Header(String),
+    Api,
+    PromptSize,
+    Concurrency,
+}
+
+/// What a row measured.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Subject {
+    pub name: String,
+    pub model: String,
+    /// Without its query. `report` has none.
+    pub url: Option<String>,
+    /// None if a report's row mixes several.
+    pub api: Option<Api>,
+    pub deployment: Deployment,
+    /// What `bench` asked for.
+    pub workload: Option<Workload>,
+    /// The row's value in each of a report's dimensions.
+    pub group: BTreeMap<Dimension, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Workload {
+    pub concurrency: u32,
+    /// None with a prompt file.
+    pub prompt_tokens: Option<u32>,
+    pub output_tokens: u32,
+    /// Digests tell whether two runs were alike without storing what they sent.
+    pub prompts_digest: Option<String>,
+    pub extra_body_digest: Option<String>,
+}
+
+/// Distributions and the aggregate speed cover successful requests; counts and totals cover all.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Row {
+    #[serde(flatten)]
+    pub subject: Subject,
+    /// `engine`, a vocabulary's name, or `mixed`.
+    pub tokens_counted_by: Option<String>,
+    pub requests: u64,
+    pub ok: u64,
+    pub failed: BTreeMap<Outcome, u64>,
+    pub skipped: BTreeMap<Skip, u64>,
+    pub input_tokens_total: u64,
+    pub cached_input_tokens_total: u64,
+    pub output_tokens_total: u64,
+    pub concurrency: Option<Spread>,
+    pub input_tokens: Option<Spread>,
+    pub output_tokens: Option<Spread>,
+    pub output_tokens_per_second: Option<Spread>,
+    pub end_to_end_tokens_per_second: Option<Spread>,
+    pub aggregate_tokens_per_second: Option<f64>,
+    pub prompt_tokens_per_second: Option<Spread>,
+    pub time_to_first_token_seconds: Option<Spread>,
+    pub time_to_first_answer_token_seconds: Option<Spread>,
+    /// A log does not keep single gaps, so only `bench` has this.
+    pub inter_token_latency_seconds: Option<Spread>,
+    pub longest_gap_seconds: Option<Spread>,
+    pub duration_seconds: Option<Spread>,
+    pub engine_output_tokens_per_second: Option<Spread>,
+    pub engine_prompt_tokens_per_second: Option<Spread>,
+    pub engine_load_seconds: Option<Spread>,
+    /// A cold model loads during the warm-up, which no other figure includes.
+    pub engine_warmup_load_seconds: Option<f64>,
+}
+
+/// The distribution of one figure.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Spread {
+    pub samples: u64,
+    pub median: f64,
+    pub mean: f64,
+    pub min: f64,
+    pub p10: f64,
+    pub p90: f64,
+    pub p99: f64,
+    pub max: f64,
+    /// The standard error of the median's logarithm, from which a comparison gets its interval.
+    pub median_relative_error: Option<f64>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Comparison {
+    pub baseline: String,
+    pub verdict: Verdict,
+    /// Why it was refused, and what was left out.
+    pub reasons: Vec<String>,
+    pub changes: Vec<Change>,
+}
+
+/// In rising order of precedence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Verdict {
+    Pass,
+    Inconclusive,
+    Refused,
+    Regression,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Metric {
+    #[serde(rename = "output_tokens_per_second")]
+    OutputSpeed,
+    #[serde(rename = "time_to_first_token_seconds")]
+    TimeToFirstToken,
+}
+
+/// How one median moved. Changes are fractions of the baseline: -0.15 is 15% lower.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Change {
+    /// An index into the document's rows.
+    pub row: usize,
+    pub metric: Metric,
+    pub baseline: f64,
+    pub current: f64,
+    pub change: f64,
+    pub confidence_interval_95: [f64; 2],
+    /// None for a figure that is shown but not judged, like its verdict.
+    pub threshold: Option<f64>,
+    pub verdict: Option<Verdict>,
+}
+
+impl Document {
+    pub fn new(source: Source, from: SystemTime, to: SystemTime, rows: Vec<Row>) -> Self {
+        let text = |time: SystemTime| {
+            humantime::format_rfc3339_seconds(time.max(SystemTime::UNIX_EPOCH)).to_string()
+        };
+        Self {
+            format: FORMAT.into(),
+            version: VERSION,
+            toktach_version: env!("CARGO_PKG_VERSION").into(),
+            source,
+            from: text(from),
+            to: text(to),
+            interrupted: false,
+            grouped_by: Vec::new(),
+            definitions: Definitions::default(),
+            rows,
+            notes: Vec::new(),
+            comparison: None,
+        }
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        const HINT: &str = "make one with --save or --format json";
+        let text = crate::text::decode(&fs::read(path)?)?;
+        ensure!(!text.trim().is_empty(), "the file is empty; {HINT}");
+        let value: Value = serde_json::from_str(&text)
+            .map_err(|error| anyhow!("it is not a JSON result ({error}); {HINT}"))?;
+        ensure!(
+            value["format"] == FORMAT,
+            "it is not a result of bench or report; {HINT}"
+        );
+        if let Some(version) = value["version"].as_u64().filter(|&v| v > VERSION.into()) {
+            bail!("it has version {version} of the format, which needs a newer toktach");
+        }
+        serde_json::from_str(&text).context("it is damaged")
+    }
+}
+
+impl Subject {
+    /// Names the row in a sentence.
+    pub fn title(&self) -> String {
+        let mut parts = vec![self.name.clone()];
+        parts.extend(
+            self.group
+                .iter()
+                .map(|(dimension, value)| format!("{dimension} {value}")),
+        );
+        if let Some(workload) = &self.workload {
+            parts.push(format!("concurrency {}", workload.concurrency));
+            parts.extend(
+                workload
+                    .prompt_tokens
+                    .map(|tokens| format!("prompt {tokens}")),
+            );
+        }
+        parts.join(", ")
+    }
+}
+
+/// What is known of a deployment, as a list for a sentence.
+pub fn facts(deployment: &Deployment) -> Vec<String> {
+    let Deployment {
+        engine,
+        hardware,
+        precision,
+        gpus,
+    } = deployment.clone();
+    let gpus = gpus.map(|gpus| format!("{gpus} GPU{}", if gpus == 1 { "" } else { "s" }));
+    [engine, hardware, gpus, precision]
+        .into_iter()
+        .flatten()
+        .filter(|fact| !fact.is_empty())
+        .collect()
+}
+
+impl FromStr for Dimension {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim().to_ascii_lowercase();
+        match (text.as_str(), text.strip_prefix("header:").map(str::trim)) {
+            ("prompt-size" | "prompt_size", _) => Ok(Self::PromptSize),
+            ("concurrency", _) => Ok(Self::Concurrency),
+            ("api", _) => Ok(Self::Api),
+            (_, Some(name)) if !name.is_empty() => Ok(Self::Header(name.into())),
+            _ => Err(
+                "rows are always by model; add prompt-size, concurrency, api or header:NAME".into(),
+            ),
+        }
+    }
+}
+
+impl fmt::Display for Dimension {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Header(name) => write!(f, "header:{name}"),
+            Self::Api => f.write_str("api"),
+            Self::PromptSize => f.write_str("prompt-size"),
+            Self::Concurrency => f.write_str("concurrency"),
+        }
+    }
+}
+
+impl From<Dimension> for String {
+    fn from(dimension: Dimension) -> Self {
+        dimension.to_string()
+    }
+}
+
+impl TryFrom<String> for Dimension {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}

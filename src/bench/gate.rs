@@ -1,0 +1,382 @@
+//! `--baseline`: compares a result with an earlier one, like for like.
+
+use anyhow::{Context, Result, ensure};
+
+use super::args::ResultArgs;
+use super::document::{
+    Change, Comparison, Dimension, Document, Metric, Row, Source, Spread, Subject, Verdict, facts,
+};
+use super::stats::ratio_interval;
+use crate::export::request_log::rounded;
+use crate::observe::Outcome;
+
+/// Rows are unlike if their median prompt or output lengths are further apart than this factor.
+const LENGTH_FACTOR: f64 = 1.5;
+/// The same for concurrency: about the width of a band in the alert rules.
+const CONCURRENCY_FACTOR: f64 = 1.3;
+
+pub struct Gate {
+    path: String,
+    baseline: Document,
+    threshold: f64,
+    ttft_threshold: Option<f64>,
+    max_failed: f64,
+    min_samples: u64,
+}
+
+impl Gate {
+    pub fn open(args: &ResultArgs, source: Source) -> Result<Option<Self>> {
+        let Some(path) = &args.baseline else {
+            return Ok(None);
+        };
+        let cannot = || format!("cannot use the baseline {}", path.display());
+        // Real traffic varies more than a benchmark's, and is never free of failures.
+        let (max_failed, min_samples) = match source {
+            Source::Bench => (0.0, 5),
+            Source::Report => (0.01, 30),
+        };
+        let gate = Self {
+            path: path.display().to_string(),
+            baseline: Document::read(path).with_context(cannot)?,
+            threshold: args.threshold,
+            ttft_threshold: args.ttft_threshold,
+            max_failed: args.max_failed.unwrap_or(max_failed),
+            min_samples,
+        };
+        gate.check_baseline(source).with_context(cannot)?;
+        Ok(Some(gate))
+    }
+
+    fn check_baseline(&self, source: Source) -> Result<()> {
+        let made_by: &str = self.baseline.source.into();
+        ensure!(
+            self.baseline.source == source,
+            "it is a result of `{made_by}`, and a benchmark is not comparable with real traffic"
+        );
+        self.check_failures(&self.baseline)
+            .map_err(anyhow::Error::msg)
+    }
+
+    /// Fails before a long run that could not be compared anyway.
+    pub fn check_plan(&self, planned: &[&Subject]) -> Result<()> {
+        let earlier = subjects(&self.baseline);
+        let pairs = (0..planned.len()).any(|index| counterpart(index, planned, &earlier).is_some());
+        ensure!(
+            pairs,
+            "nothing is comparable with {}: {}",
+            self.path,
+            unpaired(planned[0], &earlier)
+        );
+        Ok(())
+    }
+
+    /// A report takes its baseline's grouping.
+    pub fn grouping(&self, asked: &[Dimension]) -> Result<Vec<Dimension>> {
+        let theirs = &self.baseline.grouped_by;
+        let same =
+            asked.iter().all(|d| theirs.contains(d)) && theirs.iter().all(|d| asked.contains(d));
+        ensure!(
+            asked.is_empty() || same,
+            "{} is grouped by {}; leave out --by, or make the baseline again with the same --by",
+            self.path,
+            theirs
+                .iter()
+                .fold("model".to_owned(), |list, dimension| format!(
+                    "{list}, {dimension}"
+                )),
+        );
+        Ok(theirs.clone())
+    }
+
+    pub fn judge(&self, current: &Document) -> Comparison {
+        let mut comparison = Comparison {
+            baseline: self.path.clone(),
+            verdict: Verdict::Refused,
+            reasons: Vec::new(),
+            changes: Vec::new(),
+        };
+        if current.interrupted {
+            comparison.reasons.push("The run was interrupted.".into());
+        } else if let Err(reason) = self.check_failures(current) {
+            comparison.reasons.push(format!("In this run, {reason}."));
+        } else {
+            self.compare_rows(current, &mut comparison);
+        }
+        comparison
+    }
+
+    fn compare_rows(&self, current: &Document, comparison: &mut Comparison) {
+        let (now, earlier) = (subjects(current), subjects(&self.baseline));
+        let mut verdicts = Vec::new();
+        for (index, row) in current.rows.iter().enumerate() {
+            let mut remark = |text: String| {
+                comparison
+                    .reasons
+                    .push(format!("{}: {text}.", row.subject.title()))
+            };
+            let Some(before) = counterpart(index, &now, &earlier).map(|at| &self.baseline.rows[at])
+            else {
+                remark(format!(
+                    "not compared, since {}",
+                    unpaired(&row.subject, &earlier)
+                ));
+                continue;
+            };
+            match self.compare(index, before, row) {
+                Ok(changes) => {
+                    let was = facts(&before.subject.deployment);
+                    if !was.is_empty() && before.subject.deployment != row.subject.deployment {
+                        remark(format!("the baseline ran on {}", was.join(", ")));
+                    }
+                    verdicts.extend(changes.iter().filter_map(|change| change.verdict));
+                    comparison.changes.extend(changes);
+                }
+                Err(reason) => {
+                    remark(format!("not compared, since {reason}"));
+                    // Real traffic always has thin rows, but a benchmark's were all asked for.
+                    if current.source == Source::Bench {
+                        verdicts.push(Verdict::Refused);
+                    }
+                }
+            }
+        }
+        let left_out = (0..earlier.len())
+            .filter(|&at| counterpart(at, &earlier, &now).is_none())
+            .count();
+        if left_out > 0 {
+            comparison.reasons.push(format!(
+                "Rows of the baseline with no counterpart now: {left_out}."
+            ));
+        }
+        if comparison.changes.is_empty() {
+            comparison
+                .reasons
+                .insert(0, "Nothing is comparable.".into());
+        }
+        comparison.verdict = verdicts.into_iter().max().unwrap_or(Verdict::Refused);
+    }
+
+    /// Speeds cover only the requests that succeeded, so failures can hide a slowdown.
+    fn check_failures(&self, document: &Document) -> Result<(), String> {
+        let by_client = |outcome: &Outcome| {
+            document.source == Source::Report
+                && matches!(outcome, Outcome::Rejected | Outcome::ClientAbort)
+        };
+        let failures = document.rows.iter().flat_map(|row| &row.failed);
+        let failed: f64 = failures
+            .filter(|(outcome, _)| !by_client(outcome))
+            .map(|(_, &n)| n as f64)
+            .sum();
+        let requests: f64 = document.rows.iter().map(|row| row.requests as f64).sum();
+        if failed > requests * self.max_failed {
+            let limit = rounded(self.max_failed * 100.0);
+            return Err(format!(
+                "{failed} of {requests} requests failed, and --max-failed is {limit}%"
+            ));
+        }
+        Ok(())
+    }
+
+    fn compare(&self, index: usize, before: &Row, now: &Row) -> Result<Vec<Change>, String> {
+        let speed = self.change(index, Metric::OutputSpeed, before, now)?;
+        check_alike(before, now)?;
+        match self.change(index, Metric::TimeToFirstToken, before, now) {
+            Ok(ttft) => Ok(vec![speed, ttft]),
+            Err(reason) if self.ttft_threshold.is_some() => Err(reason),
+            Err(_) => Ok(vec![speed]),
+        }
+    }
+
+    fn change(
+        &self,
+        row: usize,
+        metric: Metric,
+        before: &Row,
+        now: &Row,
+    ) -> Result<Change, String> {
+        let (name, threshold, worse, spreads) = match metric {
+            Metric::OutputSpeed => (
+                "output speed",
+                Some(self.threshold),
+                -1.0,
+                [before, now].map(|row| row.output_tokens_per_second),
+            ),
+            Metric::TimeToFirstToken => (
+                "TTFT",
+                self.ttft_threshold,
+                1.0,
+                [before, now].map(|row| row.time_to_first_token_seconds),
+            ),
+        };
+        let samples = spreads.map(|spread| spread.map_or(0, |spread| spread.samples));
+        let [Some(before), Some(now)] =
+            spreads.map(|spread| spread.filter(|s| s.samples >= self.min_samples))
+        else {
+            return Err(format!(
+                "{name} needs {} samples on each side; the baseline has {} and this run {}",
+                self.min_samples, samples[0], samples[1]
+            ));
+        };
+        let interval = ratio_interval(&before, &now)
+            .ok_or_else(|| format!("{name} has no confidence interval"))?
+            .map(|ratio| rounded(ratio - 1.0));
+        let change = rounded(now.median / before.median - 1.0);
+        let verdict = threshold.map(|threshold| {
+            if change * worse <= threshold {
+                Verdict::Pass
+            } else if interval.iter().all(|end| end * worse > 0.0) {
+                Verdict::Regression
+            } else {
+                Verdict::Inconclusive
+            }
+        });
+        Ok(Change {
+            row,
+            metric,
+            baseline: before.median,
+            current: now.median,
+            change,
+            confidence_interval_95: interval,
+            threshold,
+            verdict,
+        })
+    }
+}
+
+/// Whether two rows did the same work, whatever was asked of them.
+fn check_alike(before: &Row, now: &Row) -> Result<(), String> {
+    if before.tokens_counted_by != now.tokens_counted_by {
+        let [before, now] =
+            [before, now].map(|row| row.tokens_counted_by.as_deref().unwrap_or("nobody"));
+        return Err(format!(
+            "tokens were counted by {before} in the baseline and by {now} now"
+        ));
+    }
+    let apart = |what: &str, spreads: [Option<Spread>; 2], factor: f64, hint: &str| match spreads {
+        [Some(a), Some(b)] if a.median.max(b.median) > a.median.min(b.median) * factor => {
+            Err(format!(
+                "the median {what} went from {:.1} to {:.1}{hint}",
+                a.median, b.median
+            ))
+        }
+        _ => Ok(()),
+    };
+    let (inputs, outputs) = (
+        [before.input_tokens, now.input_tokens],
+        [before.output_tokens, now.output_tokens],
+    );
+    if now.subject.workload.is_some() {
+        apart("prompt length", inputs, LENGTH_FACTOR, "")?;
+        apart(
+            "output length",
+            outputs,
+            LENGTH_FACTOR,
+            " (--ignore-eos fixes it)",
+        )
+    } else {
+        let hint = " (group both reports --by concurrency,prompt-size)";
+        let hint = if now.subject.group.contains_key(&Dimension::Concurrency)
+            && now.subject.group.contains_key(&Dimension::PromptSize)
+        {
+            ""
+        } else {
+            hint
+        };
+        apart(
+            "concurrency",
+            [before.concurrency, now.concurrency],
+            CONCURRENCY_FACTOR,
+            hint,
+        )?;
+        apart("prompt length", inputs, LENGTH_FACTOR, hint)
+    }
+}
+
+fn subjects(document: &Document) -> Vec<&Subject> {
+    document.rows.iter().map(|row| &row.subject).collect()
+}
+
+/// The one of `theirs` that is the best match for `ours[index]`, if the reverse holds too.
+fn counterpart(index: usize, ours: &[&Subject], theirs: &[&Subject]) -> Option<usize> {
+    best_match(ours[index], theirs).filter(|&at| best_match(theirs[at], ours) == Some(index))
+}
+
+/// The address and the deployment may differ, since changing them is what a gate is for. They
+/// only decide between several rows of one model and workload.
+fn best_match(subject: &Subject, others: &[&Subject]) -> Option<usize> {
+    let mut alike: Vec<_> = (0..others.len())
+        .filter(|&at| differences(subject, others[at]).is_empty())
+        .collect();
+    let tie_breakers: [fn(&Subject, &Subject) -> bool; 4] = [
+        |a, b| a.name == b.name,
+        |a, b| a.url == b.url,
+        |a, b| a.deployment == b.deployment,
+        |a, b| a.api == b.api,
+    ];
+    for same in tie_breakers {
+        if alike.iter().any(|&at| same(subject, others[at])) {
+            alike.retain(|&at| same(subject, others[at]));
+        }
+    }
+    (alike.len() == 1).then(|| alike[0])
+}
+
+/// What keeps `other` from being compared with `subject`, in words.
+fn differences(subject: &Subject, other: &Subject) -> Vec<String> {
+    let mut found = Vec::new();
+    if subject.model != other.model {
+        found.push(format!("model {}", other.model));
+    }
+    if subject.group != other.group {
+        let differing = other
+            .group
+            .iter()
+            .filter(|&(key, value)| subject.group.get(key) != Some(value));
+        found.push(
+            differing
+                .map(|(key, value)| format!("{key} {value}"))
+                .collect::<Vec<_>>()
+                .join(", "),
+        );
+    }
+    match (&subject.workload, &other.workload) {
+        (Some(ours), Some(theirs)) => {
+            if ours.concurrency != theirs.concurrency {
+                found.push(format!("--concurrency {}", theirs.concurrency));
+            }
+            if (ours.prompt_tokens, &ours.prompts_digest)
+                != (theirs.prompt_tokens, &theirs.prompts_digest)
+            {
+                found.push(
+                    theirs
+                        .prompt_tokens
+                        .map_or("other --prompts".into(), |n| format!("--prompt-tokens {n}")),
+                );
+            }
+            if ours.output_tokens != theirs.output_tokens {
+                found.push(format!("--output-tokens {}", theirs.output_tokens));
+            }
+            if ours.extra_body_digest != theirs.extra_body_digest {
+                found.push("another --extra-body or --ignore-eos".into());
+            }
+        }
+        (None, None) => {}
+        _ => found.push("another kind of workload".into()),
+    }
+    found
+}
+
+fn unpaired(subject: &Subject, earlier: &[&Subject]) -> String {
+    match earlier
+        .iter()
+        .map(|other| differences(subject, other))
+        .min_by_key(Vec::len)
+    {
+        None => "the baseline has no rows".into(),
+        Some(nearest) if nearest.is_empty() => {
+            "no row of the baseline is clearly its own (use the same --name or deployment facts)"
+                .into()
+        }
+        Some(nearest) => format!("the baseline's nearest row has {}", nearest.join(" and ")),
+    }
+}

@@ -1,0 +1,182 @@
+//! Sorts a log's requests into a bounded number of rows.
+
+use std::collections::BTreeMap;
+
+use crate::bench::document::{Dimension, Row, Subject, facts};
+use crate::bench::stats::Accumulator;
+use crate::export::request_log::Line;
+use crate::metrics::load::Cell;
+use crate::metrics::{Deployment, OTHER_MODELS, UNKNOWN_MODEL, prompt_size};
+
+/// Clients choose model names and header values, so rows beyond this many share one.
+const MAX_ROWS: usize = 500;
+const MISSING: &str = "(none)";
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Key {
+    model: String,
+    deployment: Deployment,
+    values: Vec<Value>,
+}
+
+/// A row's value in one dimension. Bands sort by their place, not their name.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Value {
+    Text(String),
+    PromptSize(u32, &'static str),
+    Concurrency(Cell),
+    Missing,
+}
+
+pub struct Groups {
+    dimensions: Vec<Dimension>,
+    rows: BTreeMap<Key, Accumulator>,
+    overflow: Accumulator,
+}
+
+impl Groups {
+    pub fn new(mut dimensions: Vec<Dimension>) -> Self {
+        dimensions.sort();
+        dimensions.dedup();
+        Self {
+            dimensions,
+            rows: BTreeMap::new(),
+            overflow: Accumulator::default(),
+        }
+    }
+
+    pub fn dimensions(&self) -> &[Dimension] {
+        &self.dimensions
+    }
+
+    pub fn add(&mut self, line: &Line) {
+        let key = Key {
+            model: line.model.clone().unwrap_or_else(|| UNKNOWN_MODEL.into()),
+            deployment: line.deployment.clone(),
+            values: self
+                .dimensions
+                .iter()
+                .map(|dimension| Value::of(line, dimension))
+                .collect(),
+        };
+        let row = if self.rows.len() < MAX_ROWS || self.rows.contains_key(&key) {
+            self.rows.entry(key).or_default()
+        } else {
+            &mut self.overflow
+        };
+        row.add(line, &[]);
+    }
+
+    pub fn notes(&self) -> Vec<String> {
+        let mut notes = Vec::new();
+        if self.overflow.requests() > 0 {
+            notes.push(format!("There were more than {MAX_ROWS} groups; the later ones share the row {OTHER_MODELS}."));
+        }
+        for (at, dimension) in self.dimensions.iter().enumerate() {
+            if let Dimension::Header(name) = dimension
+                && self.rows.keys().all(|key| key.values[at] == Value::Missing)
+            {
+                notes.push(format!("No request has the header {name}; the sidecar logs it with --log-headers {name}."));
+            }
+        }
+        notes
+    }
+
+    pub fn into_rows(self) -> Vec<Row> {
+        let mut deployments = BTreeMap::<String, Vec<Deployment>>::new();
+        for key in self.rows.keys() {
+            let seen = deployments.entry(key.model.clone()).or_default();
+            seen.push(key.deployment.clone());
+            seen.dedup();
+        }
+        // Requests of other sizes, or at another concurrency, ran in the same seconds, so a row's
+        // own share of the output would pass for the engine's capacity.
+        let slices_time = self
+            .dimensions
+            .iter()
+            .any(|d| matches!(d, Dimension::PromptSize | Dimension::Concurrency));
+
+        let mut rows = Vec::new();
+        for (
+            Key {
+                model,
+                deployment,
+                values,
+            },
+            accumulator,
+        ) in self.rows
+        {
+            let facts = facts(&deployment);
+            let name = if deployments[&model].len() > 1 && !facts.is_empty() {
+                format!("{model} ({})", facts.join(", "))
+            } else {
+                model.clone()
+            };
+            let group = self
+                .dimensions
+                .iter()
+                .cloned()
+                .zip(values.into_iter().map(Value::label))
+                .collect();
+            rows.push(accumulator.into_row(Subject {
+                name,
+                model,
+                deployment,
+                group,
+                ..Subject::default()
+            }));
+        }
+        if self.overflow.requests() > 0 {
+            let subject = Subject {
+                name: OTHER_MODELS.into(),
+                model: OTHER_MODELS.into(),
+                ..Subject::default()
+            };
+            rows.push(self.overflow.into_row(subject));
+        }
+        if slices_time {
+            rows.iter_mut()
+                .for_each(|row| row.aggregate_tokens_per_second = None);
+        }
+        rows
+    }
+}
+
+impl Value {
+    /// The bands are those of the metrics, so that a row can be found again on a dashboard.
+    fn of(line: &Line, dimension: &Dimension) -> Self {
+        let value = match dimension {
+            Dimension::Header(name) => line.headers.get(name).cloned().map(Self::Text),
+            Dimension::Api => Some(Self::Text(<&str>::from(line.api).into())),
+            Dimension::PromptSize => {
+                let band = prompt_size(line.estimated_prompt_tokens);
+                let lower_bound = band
+                    .split(['k', '-'])
+                    .next()
+                    .and_then(|digits| digits.parse().ok());
+                Some(Self::PromptSize(lower_bound.unwrap_or(0), band))
+            }
+            Dimension::Concurrency => line
+                .concurrency
+                .map(|mean| Self::Concurrency(Cell::new(mean.round() as u64, 0))),
+        };
+        value.unwrap_or(Self::Missing)
+    }
+
+    fn label(self) -> String {
+        match self {
+            Self::Text(text) => text,
+            Self::PromptSize(_, band) => band.into(),
+            Self::Concurrency(cell) => {
+                let lowest = (1..).find(|&n| Cell::new(n, 0) == cell).unwrap_or(1);
+                match cell.concurrency().parse::<u64>() {
+                    Ok(highest) if highest == lowest => lowest.to_string(),
+                    // A spreadsheet would read `7-8` as a date.
+                    Ok(highest) => format!("{lowest}..{highest}"),
+                    Err(_) => format!("{lowest}+"),
+                }
+            }
+            Self::Missing => MISSING.into(),
+        }
+    }
+}

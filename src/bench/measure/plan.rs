@@ -1,0 +1,317 @@
+//! Resolves the flags into what will be sent, before anything is.
+
+use std::sync::Arc;
+use std::time::Duration;
+use std::{env, iter};
+
+use anyhow::{Context, Result, bail, ensure};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use serde_json::Value;
+
+use super::prompt_file;
+use super::prompts::{Prompts, digest};
+use super::request::Requests;
+use super::route::Route;
+use crate::bench::args::BenchArgs;
+use crate::bench::document::{Subject, Workload, facts};
+use crate::metrics::Deployment;
+use crate::observe::{CountSource, Rules};
+use crate::tokenize::{Source, Tokenizers, Vocabulary, hub_cache};
+
+const KEY_VARIABLE: &str = "TOKTACH_API_KEY";
+
+pub struct Plan {
+    pub targets: Vec<Target>,
+    pub runs: u32,
+    pub warmup: u32,
+    pub timeout: Duration,
+    pub rules: Arc<Rules>,
+    pub tokenizer: Option<String>,
+}
+
+/// One model at one endpoint.
+pub struct Target {
+    pub requests: Requests,
+    /// Never empty.
+    pub cases: Vec<Case>,
+}
+
+/// One row of the result.
+pub struct Case {
+    pub subject: Subject,
+    pub concurrency: u32,
+    pub prompts: Prompts,
+}
+
+impl Plan {
+    pub fn new(args: &BenchArgs) -> Result<Self> {
+        let count = count_targets(args)?;
+        let headers = headers(&args.header)?;
+        let mut extra_body = args.extra_body.clone().unwrap_or_default();
+        if args.ignore_eos {
+            extra_body.insert("ignore_eos".into(), true.into());
+        }
+        let extra_body_digest =
+            (!extra_body.is_empty()).then(|| digest(&Value::from(extra_body.clone())));
+
+        let (mut subjects, mut senders) = (Vec::new(), Vec::new());
+        for at in 0..count {
+            let route = Route::parse(
+                &pick(&args.url, at).unwrap_or_default(),
+                pick(&args.api, at),
+            )?;
+            let model = pick(&args.model, at).unwrap_or_default();
+            subjects.push(Subject {
+                name: pick(&args.name, at).unwrap_or_default(),
+                model: model.clone(),
+                url: Some(route.shown()),
+                api: Some(route.api()),
+                deployment: Deployment {
+                    engine: pick(&args.engine, at),
+                    hardware: pick(&args.hardware, at),
+                    precision: pick(&args.precision, at),
+                    gpus: pick(&args.gpus, at),
+                },
+                ..Subject::default()
+            });
+            let key = api_key(pick(&args.api_key_env, at).as_deref(), &route, |name| {
+                env::var(name).ok()
+            })?;
+            senders.push(Requests::new(
+                route,
+                model,
+                key,
+                &headers,
+                args.output_tokens,
+                extra_body.clone(),
+            )?);
+        }
+        name(&mut subjects, &senders);
+
+        let shapes = prompts(args)?;
+        let target = |(subject, requests): (Subject, Requests)| {
+            let mut cases = Vec::new();
+            for prompts in &shapes {
+                for concurrency in distinct(&args.concurrency) {
+                    let workload = Some(Workload {
+                        concurrency,
+                        prompt_tokens: prompts.tokens(),
+                        output_tokens: args.output_tokens,
+                        prompts_digest: prompts.digest(),
+                        extra_body_digest: extra_body_digest.clone(),
+                    });
+                    cases.push(Case {
+                        subject: Subject {
+                            workload,
+                            ..subject.clone()
+                        },
+                        concurrency,
+                        prompts: prompts.clone(),
+                    });
+                }
+            }
+            Target { requests, cases }
+        };
+        let (tokenizer, vocabulary) = vocabulary(args)?.unzip();
+        Ok(Self {
+            targets: iter::zip(subjects, senders).map(target).collect(),
+            runs: args.runs,
+            warmup: args.warmup,
+            timeout: args.timeout,
+            rules: Arc::new(Rules::new(Tokenizers::single(vocabulary), args.count)),
+            tokenizer,
+        })
+    }
+
+    pub fn subjects(&self) -> Vec<&Subject> {
+        self.cases().map(|case| &case.subject).collect()
+    }
+
+    /// How many requests will be measured.
+    pub fn requests(&self) -> u64 {
+        self.cases()
+            .map(|case| u64::from(case.concurrency) * u64::from(self.runs))
+            .sum()
+    }
+
+    fn cases(&self) -> impl Iterator<Item = &Case> {
+        self.targets.iter().flat_map(|target| &target.cases)
+    }
+}
+
+fn count_targets(args: &BenchArgs) -> Result<usize> {
+    let given = [
+        ("--url", args.url.len()),
+        ("--model", args.model.len()),
+        ("--api", args.api.len()),
+        ("--api-key-env", args.api_key_env.len()),
+        ("--name", args.name.len()),
+        ("--engine", args.engine.len()),
+        ("--hardware", args.hardware.len()),
+        ("--precision", args.precision.len()),
+        ("--gpus", args.gpus.len()),
+    ];
+    let count = args.url.len().max(args.model.len()).max(args.api.len());
+    for (flag, times) in given {
+        ensure!(
+            times <= 1 || times == count,
+            "{flag} is given {times} times for {count} endpoint(s); give it once for all, or once for each"
+        );
+    }
+    Ok(count)
+}
+
+/// A flag's value for one target.
+fn pick<T: Clone>(values: &[T], at: usize) -> Option<T> {
+    values.get(at).or(values.first()).cloned()
+}
+
+fn distinct(values: &[u32]) -> impl Iterator<Item = u32> {
+    values
+        .iter()
+        .enumerate()
+        .filter(|&(at, value)| !values[..at].contains(value))
+        .map(|(_, &value)| value)
+}
+
+/// Gives each target a name, from as few facts as tell it from the others.
+fn name(subjects: &mut [Subject], requests: &[Requests]) {
+    let parts: Vec<[String; 6]> = iter::zip(&*subjects, requests)
+        .enumerate()
+        .map(|(at, (subject, requests))| {
+            [
+                subject.name.clone(),
+                subject.model.clone(),
+                facts(&subject.deployment)
+                    .into_iter()
+                    .next()
+                    .unwrap_or_default(),
+                requests.route.authority().into(),
+                <&str>::from(requests.route.api()).into(),
+                format!("#{}", at + 1),
+            ]
+        })
+        .collect();
+    let kinds = |names: &[String]| {
+        names
+            .iter()
+            .collect::<std::collections::BTreeSet<_>>()
+            .len()
+    };
+    let mut names: Vec<_> = parts.iter().map(|parts| parts[0].clone()).collect();
+    for part in 1..6 {
+        let longer: Vec<_> = iter::zip(&names, &parts)
+            .map(|(name, parts)| format!("{name} {}", parts[part]).trim().to_owned())
+            .collect();
+        if kinds(&longer) > kinds(&names) {
+            names = longer;
+        }
+    }
+    for (subject, name) in iter::zip(subjects, names) {
+        subject.name = if name.is_empty() {
+            subject.model.clone()
+        } else {
+            name
+        };
+    }
+}
+
+/// A vendor's own variable is sent to that vendor alone, never to a server under test.
+fn api_key(
+    named: Option<&str>,
+    route: &Route,
+    variable: impl Fn(&str) -> Option<String>,
+) -> Result<Option<String>> {
+    let read = |name: &str| {
+        variable(name)
+            .map(|key| key.trim().to_owned())
+            .filter(|key| !key.is_empty())
+    };
+    let vendors = match route.shown() {
+        url if url.starts_with("https://api.openai.com/") => Some("OPENAI_API_KEY"),
+        url if url.starts_with("https://api.anthropic.com/") => Some("ANTHROPIC_API_KEY"),
+        _ => None,
+    };
+    match named {
+        None => Ok(vendors.and_then(read).or_else(|| read(KEY_VARIABLE))),
+        Some("none") => Ok(None),
+        // The value is not repeated, since it may be the key itself.
+        Some(name) => read(name).map(Some).context(
+            "--api-key-env names a variable that is empty or not set; give its name, without a $",
+        ),
+    }
+}
+
+fn headers(flags: &[String]) -> Result<HeaderMap> {
+    let parse = |flag: &String| {
+        let (name, value) = flag.split_once(':')?;
+        Some((
+            name.trim().parse::<HeaderName>().ok()?,
+            value.trim().parse::<HeaderValue>().ok()?,
+        ))
+    };
+    flags
+        .iter()
+        .map(parse)
+        .collect::<Option<_>>()
+        .context("--header must have the form 'Name: value'")
+}
+
+fn prompts(args: &BenchArgs) -> Result<Vec<Prompts>> {
+    let Some(path) = &args.prompts else {
+        let generated = |tokens| Prompts::Generated {
+            tokens,
+            output_tokens: args.output_tokens,
+        };
+        return Ok(distinct(&args.prompt_tokens).map(generated).collect());
+    };
+    let prompts = prompt_file::read(path)
+        .with_context(|| format!("cannot use the prompts in {}", path.display()))?;
+    Ok(vec![Prompts::Given {
+        prompts: prompts.into(),
+        tagged: !args.verbatim,
+    }])
+}
+
+fn vocabulary(args: &BenchArgs) -> Result<Option<(String, Arc<Vocabulary>)>> {
+    if args.tokenizer.eq_ignore_ascii_case("none") {
+        if args.count == CountSource::Tokenizer {
+            bail!("--count tokenizer needs a tokenizer, but --tokenizer is none");
+        }
+        return Ok(None);
+    }
+    let source: Source = args.tokenizer.parse()?;
+    let vocabulary = Vocabulary::load(&source, hub_cache(|name| env::var(name).ok()).as_deref())
+        .with_context(|| format!("cannot load the tokenizer {source}"))?;
+    Ok(Some((source.to_string(), vocabulary)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_vendors_key_goes_to_that_vendor_alone() {
+        let key = |named, url| {
+            let variable = |name: &str| name.ends_with("_KEY").then(|| format!("{name}\n"));
+            api_key(named, &Route::parse(url, None).unwrap(), variable).map_err(drop)
+        };
+        assert_eq!(
+            key(None, "api.openai.com"),
+            Ok(Some("OPENAI_API_KEY".into()))
+        );
+        for url in [
+            "localhost:1",
+            "http://api.openai.com",
+            "api.openai.com.example",
+        ] {
+            assert_eq!(key(None, url), Ok(Some("TOKTACH_API_KEY".into())));
+        }
+        assert_eq!(
+            key(Some("MY_KEY"), "localhost:1"),
+            Ok(Some("MY_KEY".into()))
+        );
+        assert_eq!(key(Some("none"), "localhost:1"), Ok(None));
+        assert_eq!(key(Some("UNSET"), "localhost:1"), Err(()));
+    }
+}

@@ -1,0 +1,170 @@
+//! The prompts of a run. No two begin alike, in this run or another, so a prefix cache is no help.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+// Each of these is one token in the usual vocabularies, so that length needs no tokenizer.
+const ADJECTIVES: &str =
+    "old young small large quiet bright dark cold warm heavy green red white tall strong gentle";
+const PEOPLE: &str =
+    "farmer teacher doctor king queen child artist driver captain soldier writer pilot baker nurse";
+const VERBS: &str =
+    "found carried painted opened built bought sold moved watched lost cleaned dropped followed";
+const THINGS: &str =
+    "boat box book door wheel table letter horse clock basket map stone lamp coat bell key";
+const PLACES: &str =
+    "river bridge market garden station castle forest harbor school tower village road lake hill";
+const SENTENCE: [&str; 11] = [
+    "The", ADJECTIVES, PEOPLE, VERBS, "the", ADJECTIVES, THINGS, "near", "the", PLACES, ".",
+];
+/// The tag and the closing instruction.
+const FRAME_TOKENS: u32 = 20;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Prompt(pub Vec<Message>);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Message {
+    pub role: String,
+    pub content: String,
+}
+
+#[derive(Clone)]
+pub enum Prompts {
+    Generated {
+        tokens: u32,
+        output_tokens: u32,
+    },
+    /// Never empty.
+    Given {
+        prompts: Arc<[Prompt]>,
+        tagged: bool,
+    },
+}
+
+impl Prompts {
+    /// The prompt of a row's `number`th request.
+    pub fn get(&self, number: usize) -> Prompt {
+        let (mut prompt, tagged) = match self {
+            Self::Generated {
+                tokens,
+                output_tokens,
+            } => (Prompt::user(story(*tokens, *output_tokens)), true),
+            Self::Given { prompts, tagged } => (prompts[number % prompts.len()].clone(), *tagged),
+        };
+        if let Some(first) = prompt.0.first_mut().filter(|_| tagged) {
+            first.content.insert_str(
+                0,
+                &format!("{}\n", fastrand::u32(100_000_000..1_000_000_000)),
+            );
+        }
+        prompt
+    }
+
+    pub fn tokens(&self) -> Option<u32> {
+        match self {
+            Self::Generated { tokens, .. } => Some(*tokens),
+            Self::Given { .. } => None,
+        }
+    }
+
+    pub fn in_file(&self) -> Option<usize> {
+        match self {
+            Self::Generated { .. } => None,
+            Self::Given { prompts, .. } => Some(prompts.len()),
+        }
+    }
+
+    pub fn digest(&self) -> Option<String> {
+        match self {
+            Self::Generated { .. } => None,
+            Self::Given { prompts, tagged } => Some(digest(&json!([tagged, &prompts[..]]))),
+        }
+    }
+}
+
+impl Prompt {
+    pub fn user(content: String) -> Self {
+        Self(vec![Message {
+            role: "user".into(),
+            content,
+        }])
+    }
+
+    /// The chosen messages as one text.
+    pub fn text(&self, chosen: impl Fn(&Message) -> bool) -> String {
+        let contents = self
+            .0
+            .iter()
+            .filter(|message| chosen(message))
+            .map(|message| &*message.content);
+        contents.collect::<Vec<_>>().join("\n\n")
+    }
+}
+
+impl Message {
+    pub fn is_system(&self) -> bool {
+        matches!(&*self.role, "system" | "developer")
+    }
+}
+
+/// Sentences that a model will go on with, and a request for more than it may write.
+fn story(tokens: u32, output_tokens: u32) -> String {
+    let slots = SENTENCE.map(|words| words.split(' ').collect::<Vec<_>>());
+    let mut text = String::new();
+    for words in slots
+        .iter()
+        .cycle()
+        .take(tokens.saturating_sub(FRAME_TOKENS) as usize)
+    {
+        let word = words[fastrand::usize(..words.len())];
+        if word != "." && !text.is_empty() {
+            text.push(' ');
+        }
+        text.push_str(word);
+    }
+    let words = (output_tokens * 2).max(1000);
+    format!("{text}\nWrite a very long story about this, at least {words} words.")
+}
+
+/// FNV-1a, whose values stay the same from release to release, over JSON with sorted keys.
+pub fn digest(value: &Value) -> String {
+    let mut value = value.clone();
+    value.sort_all_objects();
+    let step = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    format!(
+        "{:016x}",
+        value.to_string().bytes().fold(0xcbf2_9ce4_8422_2325, step)
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tokenize::{Source, Vocabulary};
+
+    #[test]
+    fn generated_prompts_have_the_asked_length() {
+        let vocabulary = Vocabulary::load(&Source::O200kBase, None).unwrap();
+        for tokens in [20, 100, 1000, 10_000] {
+            let text = Prompts::Generated {
+                tokens,
+                output_tokens: 512,
+            }
+            .get(0)
+            .text(|_| true);
+            let counted = vocabulary.count(&text);
+            assert!(
+                counted.abs_diff(tokens.into()) <= 2,
+                "{counted} for {tokens}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_digest_never_changes() {
+        assert_eq!(digest(&json!({"ignore_eos": true})), "45e3b429d3ad549b");
+    }
+}

@@ -1,0 +1,145 @@
+//! Words a prompt as a request of each API.
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use http::header::{AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
+use http::{HeaderMap, HeaderValue, Method, Request};
+use serde_json::{Map, Value, json};
+
+use super::prompts::Prompt;
+use super::route::{Kind, Route};
+
+/// Makes the requests for one model at one endpoint.
+#[derive(Clone)]
+pub struct Requests {
+    pub route: Route,
+    headers: HeaderMap,
+    key: Option<String>,
+    /// Everything but the prompt.
+    body: Map<String, Value>,
+}
+
+impl Requests {
+    pub fn new(
+        route: Route,
+        model: String,
+        key: Option<String>,
+        extra_headers: &HeaderMap,
+        output_tokens: u32,
+        extra_body: Map<String, Value>,
+    ) -> Result<Self> {
+        let mut headers = HeaderMap::new();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert(
+            USER_AGENT,
+            HeaderValue::from_static(concat!("toktach/", env!("CARGO_PKG_VERSION"))),
+        );
+        if route.kind == Kind::Messages {
+            headers.insert("anthropic-version", HeaderValue::from_static("2023-06-01"));
+        }
+        if let Some(key) = &key {
+            let secret = |text: &str| {
+                let mut value = HeaderValue::from_str(text)
+                    .context("the API key has a character that no header may hold")?;
+                value.set_sensitive(true);
+                anyhow::Ok(value)
+            };
+            if route.kind == Kind::Messages {
+                headers.insert("x-api-key", secret(key)?);
+            }
+            // Engines that imitate Anthropic's API still expect their key as a bearer token.
+            if route.authority() != "api.anthropic.com" || route.kind != Kind::Messages {
+                headers.insert(AUTHORIZATION, secret(&format!("Bearer {key}"))?);
+            }
+        }
+        headers.extend(extra_headers.clone());
+
+        let sampling = match route.kind {
+            Kind::Chat | Kind::Completions => {
+                json!({"temperature": 0, "max_tokens": output_tokens, "stream_options": {"include_usage": true}})
+            }
+            Kind::Responses => json!({"temperature": 0, "max_output_tokens": output_tokens}),
+            Kind::Messages => json!({"temperature": 0, "max_tokens": output_tokens}),
+            Kind::OllamaChat | Kind::OllamaGenerate => {
+                json!({"options": {"temperature": 0, "num_predict": output_tokens}})
+            }
+        };
+        let mut body = Map::from_iter([
+            ("model".into(), model.into()),
+            ("stream".into(), true.into()),
+        ]);
+        for patch in [sampling, extra_body.into()] {
+            merge(&mut body, patch);
+        }
+        Ok(Self {
+            route,
+            headers,
+            key,
+            body,
+        })
+    }
+
+    pub fn build(&self, prompt: &Prompt) -> Request<Bytes> {
+        let mut body = self.body.clone();
+        let fields = match self.route.kind {
+            Kind::Chat | Kind::OllamaChat => json!({"messages": prompt}),
+            Kind::Responses => json!({"input": prompt}),
+            Kind::Completions | Kind::OllamaGenerate => json!({"prompt": prompt.text(|_| true)}),
+            Kind::Messages => {
+                let system = Some(prompt.text(|message| message.is_system()))
+                    .filter(|text| !text.is_empty());
+                let messages: Vec<_> = prompt
+                    .0
+                    .iter()
+                    .filter(|message| !message.is_system())
+                    .collect();
+                json!({"system": system, "messages": messages})
+            }
+        };
+        merge(&mut body, fields);
+        let mut request = Request::new(Value::Object(body).to_string().into());
+        *request.method_mut() = Method::POST;
+        *request.uri_mut() = self.route.uri.clone();
+        *request.headers_mut() = self.headers.clone();
+        request
+    }
+
+    /// Drops or renames a field that the server has refused by name, and says what changed.
+    /// OpenAI's reasoning models refuse two of ours, and strict servers the third.
+    pub fn give_way(&mut self, status: Option<u16>, complaint: &str) -> Option<&'static str> {
+        if !matches!(status, Some(400 | 422)) {
+            return None;
+        }
+        let mut refused = |named: &str, field: &str| {
+            complaint.contains(named).then(|| self.body.remove(field))?
+        };
+        if refused("stream_options", "stream_options").is_some() {
+            Some("the server refuses stream_options, so it is not sent")
+        } else if refused("temperature", "temperature").is_some() {
+            Some("the server refuses temperature 0, so its default applies")
+        } else {
+            let limit = refused("max_completion_tokens", "max_tokens")?;
+            self.body.insert("max_completion_tokens".into(), limit);
+            Some("the server refuses max_tokens, so max_completion_tokens is sent")
+        }
+    }
+
+    /// Some servers quote the key that they reject.
+    pub fn redact(&self, text: &str) -> String {
+        self.key
+            .as_ref()
+            .map_or_else(|| text.into(), |key| text.replace(key, "[key]"))
+    }
+}
+
+/// A JSON merge patch: objects merge, null removes, anything else replaces.
+fn merge(target: &mut Map<String, Value>, patch: Value) {
+    let Value::Object(patch) = patch else { return };
+    for (name, value) in patch {
+        match (target.get_mut(&name), value) {
+            (_, Value::Null) => drop(target.remove(&name)),
+            (Some(Value::Object(inner)), value @ Value::Object(_)) => merge(inner, value),
+            (_, value) => drop(target.insert(name, value)),
+        }
+    }
+}

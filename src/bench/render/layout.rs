@@ -1,0 +1,283 @@
+//! What the table and Markdown formats say, in order.
+
+use super::prose;
+use super::text::{change, speed, time};
+use crate::bench::document::{Comparison, Dimension, Document, Metric, Row, Spread};
+
+const ABSENT: &str = "-";
+
+pub enum Block {
+    /// Each is a statement of its own.
+    Lines(Vec<String>),
+    Table(Table),
+}
+
+pub struct Table {
+    pub title: &'static str,
+    /// Each heading has two halves, which a terminal puts on two lines.
+    pub headings: Vec<[&'static str; 2]>,
+    pub rows: Vec<(Label, Vec<String>)>,
+}
+
+/// What tells a row from the others, beyond its concurrency column. Either part may be empty.
+#[derive(Clone)]
+pub struct Label {
+    pub name: String,
+    pub group: String,
+}
+
+impl Label {
+    pub fn whole(&self) -> String {
+        let separator = if self.name.is_empty() || self.group.is_empty() {
+            ""
+        } else {
+            ", "
+        };
+        format!("{}{separator}{}", self.name, self.group)
+    }
+}
+
+type Column<T> = ([&'static str; 2], fn(&T) -> Option<String>);
+
+const CONCURRENCY: Column<Row> = (["", "conc."], |row| {
+    row.subject
+        .group
+        .get(&Dimension::Concurrency)
+        .cloned()
+        .or_else(|| match &row.subject.workload {
+            Some(workload) => Some(workload.concurrency.to_string()),
+            None => median(row.concurrency, |mean| format!("{mean:.1}")),
+        })
+});
+const PROMPT: Column<Row> = (["prompt", "tokens"], |row| median(row.input_tokens, whole));
+const PER_REQUEST: fn(&Row) -> Option<String> = |row| median(row.output_tokens_per_second, speed);
+
+const SPEED: &[Column<Row>] = &[
+    CONCURRENCY,
+    PROMPT,
+    (["output", "tokens"], |row| median(row.output_tokens, whole)),
+    (["", "samples"], |row| {
+        Some(
+            row.output_tokens_per_second
+                .map_or(0, |s| s.samples)
+                .to_string(),
+        )
+    }),
+    (["per", "request"], PER_REQUEST),
+    (["spread", "p10..p90"], |row| {
+        row.output_tokens_per_second
+            .map(|s| format!("{}..{}", speed(s.p10), speed(s.p90)))
+    }),
+    (["end to", "end"], |row| {
+        median(row.end_to_end_tokens_per_second, speed)
+    }),
+    (["", "aggregate"], |row| {
+        row.aggregate_tokens_per_second.map(speed)
+    }),
+];
+
+const LATENCY: &[Column<Row>] = &[
+    CONCURRENCY,
+    PROMPT,
+    (["", "ok"], |row| Some(row.ok.to_string())),
+    (["", "failed"], |row| {
+        Some((row.requests - row.ok).to_string())
+    }),
+    (["TTFT", "median"], |row| {
+        median(row.time_to_first_token_seconds, time)
+    }),
+    (["TTFT", "p90"], |row| {
+        row.time_to_first_token_seconds.map(|s| time(s.p90))
+    }),
+    // It differs from TTFT only for a model that reasons first.
+    (["first", "answer"], |row| {
+        let answer = row.time_to_first_answer_token_seconds;
+        median(
+            answer.filter(|_| answer != row.time_to_first_token_seconds),
+            time,
+        )
+    }),
+    (["gap", "median"], |row| {
+        median(row.inter_token_latency_seconds, time)
+    }),
+    (["gap", "p99"], |row| {
+        row.inter_token_latency_seconds.map(|s| time(s.p99))
+    }),
+    (["longest", "gap"], |row| {
+        row.longest_gap_seconds.map(|s| time(s.max))
+    }),
+];
+
+const ENGINE: &[Column<Row>] = &[
+    CONCURRENCY,
+    PROMPT,
+    (["measured", "tok/s"], PER_REQUEST),
+    (["eval rate", "tok/s"], |row| {
+        median(row.engine_output_tokens_per_second, speed)
+    }),
+    (["prompt eval", "rate tok/s"], |row| {
+        median(row.engine_prompt_tokens_per_second, speed)
+    }),
+    (["load", "time"], |row| {
+        median(row.engine_load_seconds, time)
+    }),
+    (["load in", "warm-up"], |row| {
+        row.engine_warmup_load_seconds.map(time)
+    }),
+];
+
+pub fn blocks(document: &Document) -> Vec<Block> {
+    let labels = labels(&document.rows);
+    let rows = || labels.iter().cloned().zip(&document.rows);
+    let mut blocks = vec![Block::Lines(prose::introduction(document))];
+    if !document.rows.is_empty() {
+        let by_engine = rows().filter(|(_, row)| {
+            let reported = [
+                row.engine_output_tokens_per_second,
+                row.engine_prompt_tokens_per_second,
+                row.engine_load_seconds,
+            ];
+            reported.iter().any(Option::is_some)
+        });
+        let tables = [
+            table("Speed in tokens per second", SPEED, rows()),
+            table("Requests and latency", LATENCY, rows()),
+            table("As the engine reports it", ENGINE, by_engine),
+        ];
+        blocks.extend(tables.into_iter().flatten().map(Block::Table));
+        blocks.push(Block::Lines(prose::definitions(document)));
+    }
+    blocks.push(Block::Lines(prose::caveats(document)));
+    if let Some(comparison) = &document.comparison {
+        let tables = [
+            changes(
+                "Tokens per second per request, against the baseline",
+                Metric::OutputSpeed,
+                comparison,
+                document,
+                &labels,
+            ),
+            changes(
+                "TTFT against the baseline",
+                Metric::TimeToFirstToken,
+                comparison,
+                document,
+                &labels,
+            ),
+        ];
+        blocks.extend(tables.into_iter().flatten().map(Block::Table));
+        blocks.push(Block::Lines(prose::verdict(comparison)));
+    }
+    blocks.retain(|block| !matches!(block, Block::Lines(lines) if lines.is_empty()));
+    blocks
+}
+
+fn labels(rows: &[Row]) -> Vec<Label> {
+    let several = rows
+        .iter()
+        .any(|row| row.subject.name != rows[0].subject.name);
+    let label = |row: &Row| {
+        let groups = row
+            .subject
+            .group
+            .iter()
+            .filter(|(dimension, _)| **dimension != Dimension::Concurrency);
+        Label {
+            name: if several {
+                row.subject.name.clone()
+            } else {
+                String::new()
+            },
+            group: groups
+                .map(|(_, value)| value.as_str())
+                .collect::<Vec<_>>()
+                .join(", "),
+        }
+    };
+    rows.iter().map(label).collect()
+}
+
+/// Leaves out the columns that are empty in every row.
+fn table<'a>(
+    title: &'static str,
+    columns: &[Column<Row>],
+    rows: impl Iterator<Item = (Label, &'a Row)>,
+) -> Option<Table> {
+    let rows: Vec<_> = rows.collect();
+    let columns: Vec<_> = columns
+        .iter()
+        .filter(|(_, cell)| rows.iter().any(|(_, row)| cell(row).is_some()))
+        .collect();
+    let cells = |row| {
+        columns
+            .iter()
+            .map(|(_, cell)| or_absent(cell(row)))
+            .collect()
+    };
+    (!rows.is_empty()).then(|| Table {
+        title,
+        headings: columns.iter().map(|(heading, _)| *heading).collect(),
+        rows: rows
+            .iter()
+            .map(|(label, row)| (label.clone(), cells(row)))
+            .collect(),
+    })
+}
+
+fn changes(
+    title: &'static str,
+    metric: Metric,
+    comparison: &Comparison,
+    document: &Document,
+    labels: &[Label],
+) -> Option<Table> {
+    let figure = if metric == Metric::OutputSpeed {
+        speed
+    } else {
+        time
+    };
+    let mut rows = Vec::new();
+    for found in comparison
+        .changes
+        .iter()
+        .filter(|found| found.metric == metric)
+    {
+        let (row, [low, high]) = (&document.rows[found.row], found.confidence_interval_95);
+        let cells = vec![
+            or_absent(CONCURRENCY.1(row)),
+            or_absent(PROMPT.1(row)),
+            figure(found.baseline),
+            figure(found.current),
+            change(found.change),
+            format!("{} to {}", change(low), change(high)),
+            found.verdict.map_or("not judged", <&str>::from).into(),
+        ];
+        rows.push((labels[found.row].clone(), cells));
+    }
+    let headings = vec![
+        CONCURRENCY.0,
+        PROMPT.0,
+        ["", "baseline"],
+        ["", "now"],
+        ["", "change"],
+        ["95% confidence", "interval"],
+        ["", "verdict"],
+    ];
+    (!rows.is_empty()).then_some(Table {
+        title,
+        headings,
+        rows,
+    })
+}
+
+fn or_absent(cell: Option<String>) -> String {
+    cell.unwrap_or_else(|| ABSENT.into())
+}
+
+fn median(spread: Option<Spread>, show: fn(f64) -> String) -> Option<String> {
+    spread.map(|spread| show(spread.median))
+}
+
+fn whole(value: f64) -> String {
+    format!("{value:.0}")
+}

@@ -1,0 +1,169 @@
+//! The sentences around the figures: what was measured, what the words mean, what went wrong.
+
+use std::collections::BTreeMap;
+
+use crate::bench::document::{Comparison, Document, Metric, Row, Source, Verdict, facts};
+use crate::export::request_log::rounded;
+
+pub fn introduction(document: &Document) -> Vec<String> {
+    let Document {
+        toktach_version: version,
+        from,
+        to,
+        ..
+    } = document;
+    let mut lines = vec![match document.source {
+        Source::Bench => format!("toktach {version} bench, {from}"),
+        Source::Report => {
+            let requests: u64 = document.rows.iter().map(|row| row.requests).sum();
+            format!("toktach {version} report, {requests} requests from {from} to {to}")
+        }
+    }];
+    if !document.grouped_by.is_empty() {
+        let dimensions: Vec<_> = document
+            .grouped_by
+            .iter()
+            .map(ToString::to_string)
+            .collect();
+        lines.push(format!("Rows are by model, {}.", dimensions.join(", ")));
+    }
+    for rows in by_name(&document.rows) {
+        let subject = &rows[0].subject;
+        let mut parts = Vec::new();
+        if !subject.name.contains(&subject.model) {
+            parts.push(format!("model {}", subject.model));
+        }
+        parts.extend(
+            facts(&subject.deployment)
+                .into_iter()
+                .filter(|fact| !subject.name.contains(fact)),
+        );
+        parts.extend(subject.url.clone());
+        parts.extend(counted_by(rows));
+        if parts.is_empty() {
+            parts.push("no tokens counted".into());
+        }
+        lines.push(format!("{}: {}", subject.name, parts.join(", ")));
+    }
+    lines
+}
+
+fn by_name(rows: &[Row]) -> impl Iterator<Item = &[Row]> {
+    rows.chunk_by(|a, b| a.subject.name == b.subject.name)
+}
+
+fn counted_by(rows: &[Row]) -> Option<String> {
+    let mut counters = rows
+        .iter()
+        .filter_map(|row| row.tokens_counted_by.as_deref());
+    let first = counters.next()?;
+    Some(
+        match if counters.all(|counter| counter == first) {
+            first
+        } else {
+            "mixed"
+        } {
+            "engine" => "the engine's token counts".into(),
+            "mixed" => "tokens counted partly by the engine and partly by a tokenizer".into(),
+            tokenizer => format!("tokens counted by {tokenizer}"),
+        },
+    )
+}
+
+pub fn definitions(document: &Document) -> Vec<String> {
+    let definitions = &document.definitions;
+    let mut lines = vec![
+        format!("Per request: {}.", definitions.output_tokens_per_second),
+        format!("End to end: {}.", definitions.end_to_end_tokens_per_second),
+    ];
+    if document
+        .rows
+        .iter()
+        .any(|row| row.aggregate_tokens_per_second.is_some())
+    {
+        lines.push(format!(
+            "Aggregate: {}.",
+            definitions.aggregate_tokens_per_second
+        ));
+    }
+    lines.push("Figures are medians over the successful requests, unless named otherwise.".into());
+    lines
+}
+
+pub fn caveats(document: &Document) -> Vec<String> {
+    let mut lines = Vec::new();
+    for rows in by_name(&document.rows) {
+        let name = &rows[0].subject.name;
+        let failed = tally(rows.iter().map(|row| &row.failed));
+        lines.extend(failed.map(|failed| format!("{name}: failed and left out: {failed}.")));
+        let skipped = tally(rows.iter().map(|row| &row.skipped));
+        lines.extend(skipped.map(|skipped| format!("{name}: figures skipped: {skipped}.")));
+    }
+    lines.extend(document.notes.iter().cloned());
+    lines
+}
+
+/// Such as `3 throttled, 1 truncated`.
+pub fn tally<'a, K>(counts: impl IntoIterator<Item = &'a BTreeMap<K, u64>>) -> Option<String>
+where
+    K: Copy + Ord + Into<&'static str> + 'a,
+{
+    let mut totals = BTreeMap::<K, u64>::new();
+    for (&reason, count) in counts.into_iter().flatten() {
+        *totals.entry(reason).or_default() += count;
+    }
+    let parts: Vec<_> = totals
+        .into_iter()
+        .map(|(reason, count)| format!("{count} {}", reason.into()))
+        .collect();
+    (!parts.is_empty()).then(|| parts.join(", "))
+}
+
+pub fn verdict(comparison: &Comparison) -> Vec<String> {
+    let moves = |verdict: Verdict, joint: &str| {
+        let mut moves = Vec::new();
+        for (metric, words) in [
+            (Metric::OutputSpeed, "output speed fell"),
+            (Metric::TimeToFirstToken, "TTFT rose"),
+        ] {
+            let found = comparison
+                .changes
+                .iter()
+                .find(|c| c.metric == metric && c.verdict == Some(verdict));
+            let threshold = found.and_then(|change| change.threshold);
+            moves.extend(
+                threshold.map(|limit| format!("{words} by more than {}%", rounded(limit * 100.0))),
+            );
+        }
+        moves.join(joint)
+    };
+    let baseline = &comparison.baseline;
+    let conclusion = match comparison.verdict {
+        Verdict::Pass => format!(
+            "PASS against {baseline}: there is no row where {}.",
+            moves(Verdict::Pass, " or ")
+        ),
+        Verdict::Regression => format!(
+            "REGRESSION against {baseline}: {}.",
+            moves(Verdict::Regression, " and ")
+        ),
+        Verdict::Inconclusive => format!(
+            "INCONCLUSIVE against {baseline}: {}, but the samples vary too much to be sure. Take more.",
+            moves(Verdict::Inconclusive, " and ")
+        ),
+        Verdict::Refused => format!("NO VERDICT against {baseline}, for the reasons above."),
+    };
+    comparison
+        .reasons
+        .iter()
+        .cloned()
+        .chain([conclusion])
+        .collect()
+}
+
+/// What a person should still be told when the output is for a program.
+pub fn remarks(document: &Document) -> Vec<String> {
+    let mut lines = caveats(document);
+    lines.extend(document.comparison.iter().flat_map(verdict));
+    lines
+}

@@ -1,0 +1,396 @@
+//! Works out where to export to, from toktach's own settings and the standard `OTEL_*` variables.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use http::Uri;
+
+use super::settings::{Destination, Headers, Plan, Protocol, Settings, Signal};
+
+const DEFAULT_INTERVAL: Duration = Duration::from_secs(15);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+const GRPC_PORT: u16 = 4317;
+const HTTP_PORT: u16 = 4318;
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("{setting}: {problem}")]
+pub struct SettingsError {
+    setting: String,
+    problem: String,
+}
+
+fn invalid(setting: &str, problem: impl Into<String>) -> SettingsError {
+    SettingsError {
+        setting: setting.to_owned(),
+        problem: problem.into(),
+    }
+}
+
+/// A variable that is set and not blank.
+struct Variable {
+    name: String,
+    value: String,
+}
+
+impl Variable {
+    fn is(&self, word: &str) -> bool {
+        self.value.eq_ignore_ascii_case(word)
+    }
+
+    fn parse<T: FromStr<Err = String>>(self) -> Result<T, SettingsError> {
+        let parsed = self.value.parse();
+        parsed.map_err(|problem| invalid(&self.name, problem))
+    }
+
+    fn milliseconds(self) -> Result<Duration, SettingsError> {
+        match self.value.parse::<u32>() {
+            Ok(count @ 1..) => Ok(Duration::from_millis(count.into())),
+            _ => Err(invalid(
+                &self.name,
+                format!("`{}` is not a number of milliseconds above 0", self.value),
+            )),
+        }
+    }
+}
+
+struct Environment<'a>(&'a dyn Fn(&str) -> Option<String>);
+
+impl Environment<'_> {
+    fn get(&self, name: &str) -> Option<Variable> {
+        let name = name.to_ascii_uppercase();
+        let value = self.0(&name)?.trim().to_owned();
+        (!value.is_empty()).then_some(Variable { name, value })
+    }
+
+    fn own(&self, signal: Signal, option: &str) -> Option<Variable> {
+        self.get(&format!("OTEL_EXPORTER_OTLP_{signal}_{option}"))
+    }
+
+    fn shared(&self, option: &str) -> Option<Variable> {
+        self.get(&format!("OTEL_EXPORTER_OTLP_{option}"))
+    }
+
+    fn option(&self, signal: Signal, option: &str) -> Option<Variable> {
+        self.own(signal, option).or_else(|| self.shared(option))
+    }
+}
+
+impl Settings {
+    /// `None` if nothing is to be exported. `variable` looks one up in the environment.
+    pub fn resolve(
+        &self,
+        variable: impl Fn(&str) -> Option<String>,
+    ) -> Result<Option<Plan>, SettingsError> {
+        let env = Environment(&variable);
+        if env.get("OTEL_SDK_DISABLED").is_some_and(|v| v.is("true")) {
+            return Ok(None);
+        }
+        let metrics = self.destination(Signal::Metrics, &env)?;
+        let traces = self.destination(Signal::Traces, &env)?;
+        if metrics.is_none() && traces.is_none() {
+            return Ok(None);
+        }
+        let interval = match (self.interval, env.get("OTEL_METRIC_EXPORT_INTERVAL")) {
+            (Some(Duration::ZERO), _) => return Err(invalid("otlp_interval", "must be above 0")),
+            (Some(interval), _) => interval,
+            (None, Some(variable)) => variable.milliseconds()?,
+            (None, None) => DEFAULT_INTERVAL,
+        };
+        let aggregation = env.own(Signal::Metrics, "DEFAULT_HISTOGRAM_AGGREGATION");
+        Ok(Some(Plan {
+            metrics,
+            traces,
+            interval,
+            exponential_histograms: aggregation
+                .is_some_and(|name| name.is("base2_exponential_bucket_histogram")),
+            service_name: env.get("OTEL_SERVICE_NAME").map(|name| name.value),
+        }))
+    }
+
+    fn destination(
+        &self,
+        signal: Signal,
+        env: &Environment,
+    ) -> Result<Option<Destination>, SettingsError> {
+        if !self.wants(signal, env)? {
+            return Ok(None);
+        }
+        let protocol = match (self.protocol, env.option(signal, "PROTOCOL")) {
+            (None, Some(variable)) => Some(variable.parse()?),
+            (protocol, _) => protocol,
+        };
+        let (url, protocol) = self.locate(signal, protocol, env)?;
+
+        let from_env = env.option(signal, "HEADERS").map(Variable::parse);
+        let mut headers: Headers = from_env.transpose()?.unwrap_or_default();
+        headers.0.extend(self.headers.clone().unwrap_or_default().0);
+        let timeout = env.option(signal, "TIMEOUT").map(Variable::milliseconds);
+        let file = |option| env.option(signal, option);
+        let identity = match (file("CLIENT_CERTIFICATE"), file("CLIENT_KEY")) {
+            (Some(certificate), Some(key)) => Some((certificate.value.into(), key.value.into())),
+            (Some(half), None) | (None, Some(half)) => {
+                return Err(invalid(
+                    &half.name,
+                    "a client certificate needs its key too",
+                ));
+            }
+            (None, None) => None,
+        };
+        Ok(Some(Destination {
+            signal,
+            url,
+            protocol,
+            headers,
+            timeout: timeout.transpose()?.unwrap_or(DEFAULT_TIMEOUT),
+            ca: (self.ca.clone()).or_else(|| file("CERTIFICATE").map(|path| path.value.into())),
+            identity,
+        }))
+    }
+
+    fn wants(&self, signal: Signal, env: &Environment) -> Result<bool, SettingsError> {
+        let exporters = env.get(&format!("OTEL_{signal}_EXPORTER"));
+        let named = exporters.map(|list| {
+            let mut names = list.value.split(',');
+            names.any(|name| name.trim().eq_ignore_ascii_case("otlp"))
+        });
+        let has_endpoint = self.endpoint.is_some() || env.option(signal, "ENDPOINT").is_some();
+        match (signal, self.traces) {
+            (Signal::Metrics, _) => Ok(named.unwrap_or(has_endpoint)),
+            (Signal::Traces, Some(true)) if !has_endpoint && named != Some(true) => Err(invalid(
+                "traces",
+                "spans have nowhere to go; set otlp_endpoint too",
+            )),
+            (Signal::Traces, Some(on)) => Ok(on),
+            (Signal::Traces, None) => Ok(named.unwrap_or(env.own(signal, "ENDPOINT").is_some())),
+        }
+    }
+
+    fn locate(
+        &self,
+        signal: Signal,
+        protocol: Option<Protocol>,
+        env: &Environment,
+    ) -> Result<(Uri, Protocol), SettingsError> {
+        let setting = |value: String| Variable {
+            name: "otlp_endpoint".to_owned(),
+            value,
+        };
+        // Without a scheme, the standard has gRPC use TLS unless it is told not to.
+        let insecure = env.option(signal, "INSECURE").is_some_and(|v| v.is("true"));
+        let standard_tls = protocol == Some(Protocol::Grpc) && !insecure;
+        let own = env.own(signal, "ENDPOINT");
+        let (endpoint, is_base, tls) = match (&self.endpoint, own, env.shared("ENDPOINT")) {
+            (Some(base), ..) => (setting(base.trim().to_owned()), true, self.ca.is_some()),
+            (None, Some(exact), _) => (exact, false, standard_tls),
+            (None, None, Some(base)) => (base, true, standard_tls),
+            (None, None, None) => {
+                let port = match protocol {
+                    Some(Protocol::Grpc) => GRPC_PORT,
+                    _ => HTTP_PORT,
+                };
+                (setting(format!("localhost:{port}")), true, false)
+            }
+        };
+        let url = parse_url(&endpoint, tls)?;
+        let protocol = protocol.unwrap_or(match url.port_u16() {
+            Some(GRPC_PORT) => Protocol::Grpc,
+            _ => Protocol::Http,
+        });
+        if protocol == Protocol::Grpc || !is_base {
+            return Ok((url, protocol));
+        }
+        // People also paste the URL of one signal as the base.
+        let text = url.to_string();
+        let (base, query) = text.split_at(text.find('?').unwrap_or(text.len()));
+        let base = base.trim_end_matches('/').trim_end_matches("/v1/metrics");
+        let value = format!("{}/v1/{signal}{query}", base.trim_end_matches("/v1/traces"));
+        Ok((parse_url(&Variable { value, ..endpoint }, tls)?, protocol))
+    }
+}
+
+fn parse_url(endpoint: &Variable, tls_by_default: bool) -> Result<Uri, SettingsError> {
+    let shown = endpoint.value.split('?').next().unwrap_or_default();
+    if shown.contains('@') {
+        let problem = "the URL holds credentials; give them in otlp_headers instead";
+        return Err(invalid(&endpoint.name, problem));
+    }
+    let scheme = match (shown.contains("://"), tls_by_default) {
+        (true, _) => "",
+        (false, true) => "https://",
+        (false, false) => "http://",
+    };
+    let host = if shown.starts_with(':') {
+        "localhost"
+    } else {
+        ""
+    };
+    let usable = |url: &Uri| {
+        let host = url.host().unwrap_or_default();
+        let bare = url.authority().is_some_and(|all| all.as_str() == host);
+        matches!(url.scheme_str(), Some("http" | "https"))
+            && !host.is_empty()
+            && (bare || url.port().is_some())
+    };
+    let url = format!("{scheme}{host}{}", endpoint.value).parse().ok();
+    url.filter(usable).ok_or_else(|| {
+        let problem = format!("`{shown}` is not a URL such as http://collector:{HTTP_PORT}");
+        invalid(&endpoint.name, problem)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn endpoint(url: &str) -> Settings {
+        Settings {
+            endpoint: Some(url.to_owned()),
+            ..Settings::default()
+        }
+    }
+
+    /// Variables are written `NAME=value`, with `*` for `OTEL_EXPORTER_OTLP_`.
+    fn resolve(settings: &Settings, variables: &[&str]) -> Result<Option<Plan>, SettingsError> {
+        settings.resolve(|name| {
+            let prefix = format!("{}=", name.replace("OTEL_EXPORTER_OTLP_", "*"));
+            let value = variables.iter().find_map(|v| v.strip_prefix(&prefix));
+            value.map(str::to_owned)
+        })
+    }
+
+    fn describe(settings: &Settings, variables: &[&str]) -> String {
+        match resolve(settings, variables) {
+            Ok(Some(plan)) => plan.to_string().replace(" every 15s", ""),
+            Ok(None) => "off".to_owned(),
+            Err(error) => error.to_string(),
+        }
+    }
+
+    #[test]
+    fn endpoints_work_as_people_type_them() {
+        for (typed, expected) in [
+            ("http://c:4318", "http://c:4318/v1/metrics over http"),
+            ("c:4318/", "http://c:4318/v1/metrics over http"),
+            (":4318", "http://localhost:4318/v1/metrics over http"),
+            (
+                "https://c/otlp/v1/metrics",
+                "https://c/otlp/v1/metrics over http",
+            ),
+            (
+                "https://c/otlp?key=secret",
+                "https://c/otlp/v1/metrics over http",
+            ),
+            ("c:4317", "http://c:4317/ over grpc"),
+        ] {
+            assert_eq!(
+                describe(&endpoint(typed), &[]),
+                format!("metrics to {expected}")
+            );
+        }
+        for typed in ["grpc://c:4317", "c:port", "http://", "c:99999", "a b"] {
+            assert!(
+                describe(&endpoint(typed), &[]).contains("is not a URL"),
+                "{typed}"
+            );
+        }
+    }
+
+    #[test]
+    fn the_standard_variables_choose_the_signals() {
+        let metrics = "metrics to http://c/v1/metrics over http";
+        let traces = "traces to http://c/v1/traces over http";
+        let base = "*ENDPOINT=http://c";
+        let cases: [(&[&str], &str); 9] = [
+            (&[], "off"),
+            (&["*ENDPOINT= "], "off"),
+            (&[base], metrics),
+            (&[base, "OTEL_SDK_DISABLED=TRUE"], "off"),
+            (&[base, "OTEL_METRICS_EXPORTER=none"], "off"),
+            (
+                &[
+                    base,
+                    "OTEL_METRICS_EXPORTER=none",
+                    "OTEL_TRACES_EXPORTER=otlp",
+                ],
+                traces,
+            ),
+            (
+                &["*TRACES_ENDPOINT=http://t/x"],
+                "traces to http://t/x over http",
+            ),
+            (
+                &["*ENDPOINT=c:1", "*PROTOCOL=grpc"],
+                "metrics to https://c:1/ over grpc",
+            ),
+            (
+                &["*ENDPOINT=c:1", "*PROTOCOL=grpc", "*INSECURE=true"],
+                "metrics to http://c:1/ over grpc",
+            ),
+        ];
+        for (variables, expected) in cases {
+            assert_eq!(
+                describe(&Settings::default(), variables),
+                expected,
+                "{variables:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn settings_beat_variables() {
+        let settings = Settings {
+            protocol: Some(Protocol::Http),
+            headers: Some("a=Bearer%20mine".parse().unwrap()),
+            interval: Some(Duration::from_secs(2)),
+            ..endpoint("mine:1")
+        };
+        let variables = [
+            "*METRICS_ENDPOINT=http://theirs",
+            "*PROTOCOL=http/json",
+            "*HEADERS=a=theirs, b=x=y",
+            "OTEL_METRIC_EXPORT_INTERVAL=9000",
+        ];
+        let plan = resolve(&settings, &variables).unwrap().unwrap();
+        assert_eq!(
+            plan.to_string(),
+            "metrics to http://mine:1/v1/metrics over http every 2s"
+        );
+        let headers = plan.metrics.unwrap().headers.0;
+        assert_eq!([&headers["a"], &headers["b"]], ["Bearer mine", "x=y"]);
+    }
+
+    #[test]
+    fn errors_name_the_setting_and_no_credential() {
+        let traces_alone = Settings {
+            traces: Some(true),
+            ..Settings::default()
+        };
+        for (settings, variable, named) in [
+            (endpoint("http://me:secret@c"), "", "otlp_endpoint"),
+            (endpoint("ftp://c?key=secret"), "", "otlp_endpoint"),
+            (
+                endpoint("c"),
+                "*HEADERS=Bearer secret",
+                "OTEL_EXPORTER_OTLP_HEADERS",
+            ),
+            (
+                endpoint("c"),
+                "*PROTOCOL=http/json",
+                "OTEL_EXPORTER_OTLP_PROTOCOL",
+            ),
+            (endpoint("c"), "*TIMEOUT=10s", "OTEL_EXPORTER_OTLP_TIMEOUT"),
+            (
+                endpoint("c"),
+                "*CLIENT_KEY=k.pem",
+                "OTEL_EXPORTER_OTLP_CLIENT_KEY",
+            ),
+            (traces_alone, "", "traces"),
+        ] {
+            let error = resolve(&settings, &[variable]).unwrap_err();
+            assert_eq!(error.setting, named);
+            assert!(!error.problem.contains("secret"), "{error}");
+        }
+        let plan = resolve(&endpoint("c"), &["*HEADERS=key=secret"]);
+        assert!(!format!("{plan:?}").contains("secret"));
+    }
+}

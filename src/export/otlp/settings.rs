@@ -1,0 +1,129 @@
+//! What the operator asks for, and the plan that it resolves to.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderName, HeaderValue, Uri};
+use percent_encoding::percent_decode_str;
+use strum::IntoStaticStr;
+
+/// Each of these beats its variable.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Settings {
+    /// A base URL.
+    pub endpoint: Option<String>,
+    pub protocol: Option<Protocol>,
+    pub headers: Option<Headers>,
+    /// PEM roots to trust instead of the system's.
+    pub ca: Option<PathBuf>,
+    pub interval: Option<Duration>,
+    pub traces: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum Protocol {
+    Http,
+    Grpc,
+}
+
+impl FromStr for Protocol {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "http" | "http/protobuf" => Ok(Self::Http),
+            "grpc" => Ok(Self::Grpc),
+            _ => Err(format!(
+                "`{text}` is not supported; use http/protobuf or grpc"
+            )),
+        }
+    }
+}
+
+/// Headers for the collector. They are mostly credentials, so no value is ever printed.
+#[derive(Clone, Default, PartialEq)]
+pub struct Headers(pub(super) HeaderMap);
+
+impl FromStr for Headers {
+    type Err = String;
+
+    /// `name=value` pairs with commas between, and values that may be percent-encoded.
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parse = |pair: &str| {
+            let (name, value) = pair.split_once('=')?;
+            let value: Vec<u8> = percent_decode_str(value.trim()).collect();
+            let mut value = HeaderValue::from_bytes(&value).ok()?;
+            value.set_sensitive(true);
+            Some((name.trim().parse::<HeaderName>().ok()?, value))
+        };
+        let pairs = text.split(',').filter(|pair| !pair.trim().is_empty());
+        let headers = pairs.zip(1..).map(|(pair, number)| {
+            parse(pair).ok_or_else(|| format!("header {number} is not of the form name=value"))
+        });
+        headers.collect::<Result<_, _>>().map(Self)
+    }
+}
+
+impl fmt::Display for Headers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names = self.0.keys().map(|name| format!("{name}=<hidden>"));
+        f.write_str(&names.collect::<Vec<_>>().join(","))
+    }
+}
+
+impl fmt::Debug for Headers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub(super) enum Signal {
+    Metrics,
+    Traces,
+}
+
+/// Where one signal goes, and how.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Destination {
+    pub signal: Signal,
+    pub url: Uri,
+    pub protocol: Protocol,
+    pub headers: Headers,
+    pub timeout: Duration,
+    pub ca: Option<PathBuf>,
+    /// A certificate and its key, for mutual TLS.
+    pub identity: Option<(PathBuf, PathBuf)>,
+}
+
+impl fmt::Display for Destination {
+    /// Without the query string, which may hold a credential.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let url = self.url.to_string();
+        let url = url.split('?').next().unwrap_or_default();
+        write!(f, "{} to {url} over {}", self.signal, self.protocol)
+    }
+}
+
+/// What to export. At least one signal is on.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Plan {
+    pub(super) metrics: Option<Destination>,
+    pub(super) traces: Option<Destination>,
+    pub(super) interval: Duration,
+    pub(super) exponential_histograms: bool,
+    pub(super) service_name: Option<String>,
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let every = humantime::format_duration(self.interval);
+        let metrics = self.metrics.iter().map(|to| format!("{to} every {every}"));
+        let traces = self.traces.iter().map(Destination::to_string);
+        f.write_str(&metrics.chain(traces).collect::<Vec<_>>().join(", "))
+    }
+}

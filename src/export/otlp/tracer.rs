@@ -1,0 +1,131 @@
+//! One span per inference request, between the caller's and the engine's.
+
+use std::sync::Arc;
+use std::time::{Instant, SystemTime};
+
+use http::{HeaderMap, HeaderValue};
+use opentelemetry::propagation::TextMapPropagator;
+use opentelemetry::trace::{Span as _, SpanKind, Status, TraceContextExt, Tracer as _};
+use opentelemetry::{Context, KeyValue};
+use opentelemetry_http::HeaderExtractor;
+use opentelemetry_sdk::propagation::TraceContextPropagator;
+use opentelemetry_sdk::trace::SdkTracer;
+
+use super::conventions;
+use crate::metrics::{Deployment, TraceLink};
+use crate::observe::{Outcome, Summary};
+
+#[derive(Clone)]
+pub struct Tracer {
+    pub(super) sdk: SdkTracer,
+    pub(super) deployment: Arc<Deployment>,
+}
+
+/// Dropped without a summary, it is exported bare, since the engine's spans may hang from it.
+pub struct Span {
+    sdk: Box<opentelemetry_sdk::trace::Span>,
+    link: TraceLink,
+    deployment: Arc<Deployment>,
+}
+
+impl Tracer {
+    /// Joins the trace in a request's headers, or begins one, and rewrites them for the engine.
+    pub fn start(&self, headers: &mut HeaderMap, now: Instant) -> Span {
+        let caller = TraceContextPropagator::new()
+            .extract_with_context(&Context::new(), &HeaderExtractor(headers));
+        let clocks = (now, SystemTime::now());
+        let span = self
+            .sdk
+            .span_builder("request")
+            .with_kind(SpanKind::Client)
+            .with_start_time(clocks.1)
+            .start_with_context(&self.sdk, &caller);
+
+        let own = span.span_context();
+        let (trace_id, span_id) = (own.trace_id(), own.span_id());
+        let traceparent = format!("00-{trace_id}-{span_id}-{:02x}", u8::from(own.is_sampled()));
+        if let (true, Ok(traceparent)) = (own.is_valid(), HeaderValue::try_from(traceparent)) {
+            headers.insert("traceparent", traceparent);
+            if !caller.span().span_context().is_valid() {
+                headers.remove("tracestate");
+            }
+        }
+        Span {
+            link: TraceLink {
+                trace_id: u128::from_be_bytes(trace_id.to_bytes()),
+                span_id: u64::from_be_bytes(span_id.to_bytes()),
+                clocks,
+            },
+            sdk: Box::new(span),
+            deployment: self.deployment.clone(),
+        }
+    }
+}
+
+impl Span {
+    /// `None` if the span is not sampled: an exemplar would lead nowhere.
+    pub fn link(&self) -> Option<TraceLink> {
+        self.sdk.span_context().is_sampled().then_some(self.link)
+    }
+
+    /// In hexadecimal.
+    pub fn trace_id(&self) -> String {
+        self.sdk.span_context().trace_id().to_string()
+    }
+
+    /// `at` is when the exchange ended.
+    pub fn end(mut self, summary: &Summary, at: Instant) {
+        if !self.sdk.is_recording() {
+            return;
+        }
+        let span = &mut *self.sdk;
+        let model = summary.request.model.as_deref();
+        span.update_name(conventions::span_name(summary));
+        span.set_attributes(conventions::attributes(&self.deployment, model, summary));
+        span.set_attributes(conventions::span_attributes(summary));
+        span.set_attributes(measurements(summary));
+
+        let arrived = at.checked_sub(summary.duration).unwrap_or(at);
+        for (name, wait) in [
+            (conventions::FIRST_TOKEN_EVENT, summary.time_to_first_token),
+            ("toktach.first_answer_token", summary.time_to_first_answer),
+        ] {
+            if let Some(wait) = wait {
+                let time = self.link.wall_time(arrived + wait);
+                span.add_event_with_timestamp(name, time, Vec::new());
+            }
+        }
+        if summary.outcome != Outcome::Ok {
+            span.set_status(Status::error(<&str>::from(summary.outcome)));
+        }
+        span.end_with_timestamp(self.link.wall_time(at));
+    }
+}
+
+/// What the conventions have no name for.
+fn measurements(summary: &Summary) -> impl Iterator<Item = KeyValue> {
+    let [first_token, longest_gap] = [summary.time_to_first_token, summary.longest_gap]
+        .map(|time| time.map(|time| time.as_secs_f64()));
+    let figures = [
+        ("toktach.output_tokens_per_second", summary.output_speed),
+        (
+            "toktach.end_to_end_tokens_per_second",
+            summary.end_to_end_speed,
+        ),
+        ("toktach.time_to_first_token_seconds", first_token),
+        ("toktach.longest_gap_seconds", longest_gap),
+    ];
+    let words: [(_, Option<&'static str>); 3] = [
+        ("toktach.api", Some(summary.request.api.into())),
+        ("toktach.outcome", Some(summary.outcome.into())),
+        (
+            "toktach.count_source",
+            summary.output.map(|count| count.source.into()),
+        ),
+    ];
+    let skips: Vec<&str> = summary.skips.iter().map(Into::into).collect();
+    let skipped = (!skips.is_empty()).then(|| KeyValue::new("toktach.skipped", skips.join(",")));
+    let figures = figures.map(|(key, value)| Some(KeyValue::new(key, value?)));
+    let words = words.map(|(key, value)| Some(KeyValue::new(key, value?)));
+    figures.into_iter().chain(words).chain([skipped]).flatten()
+}

@@ -1,0 +1,98 @@
+//! `--request-log`: one JSON line per request, written off the data path.
+
+mod headers;
+mod line;
+mod output;
+mod queue;
+mod time;
+
+use std::io;
+use std::time::{Duration, SystemTime};
+
+use http::HeaderMap;
+
+pub use headers::{Context, HeaderError, LoggedHeaders};
+pub use line::{FORMAT, Line, VERSION, rounded};
+pub use output::Destination;
+pub use time::parse_time;
+
+use crate::metrics::Deployment;
+use crate::observe::Summary;
+use output::Output;
+use queue::Queue;
+
+/// The request log's settings, already validated.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    pub destination: Destination,
+    pub headers: LoggedHeaders,
+    pub deployment: Deployment,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot open the request log {destination}")]
+pub struct OpenError {
+    destination: Destination,
+    source: io::Error,
+}
+
+/// The open log. No method but [`RequestLog::close`] waits for the disk or the pipe.
+pub struct RequestLog {
+    queue: Queue,
+    headers: LoggedHeaders,
+    deployment: Deployment,
+}
+
+impl RequestLog {
+    /// Opens the destination and starts the writing thread. `dropped` is told, from any thread,
+    /// how many more lines were lost.
+    pub fn open(
+        settings: Settings,
+        dropped: impl Fn(u64) + Send + Sync + 'static,
+    ) -> Result<Self, OpenError> {
+        let Settings {
+            destination,
+            headers,
+            deployment,
+        } = settings;
+        let queue = Output::open(&destination)
+            .and_then(|output| Queue::start(output, Box::new(dropped)))
+            .map_err(|source| OpenError {
+                destination,
+                source,
+            })?;
+        Ok(Self {
+            queue,
+            headers,
+            deployment,
+        })
+    }
+
+    /// Keeps what a request's line will need from its headers.
+    pub fn context(&self, request_headers: &HeaderMap) -> Context {
+        Context::new(request_headers, &self.headers)
+    }
+
+    /// Queues the line of a request that ended at `ended`, or drops and counts it.
+    pub fn write(&self, summary: &Summary, ended: SystemTime, context: Context) {
+        self.queue.push(Line {
+            concurrency: context.concurrency.map(rounded),
+            tokenizer: context.tokenizer,
+            request_id: context.request_id,
+            trace_id: context.trace_id,
+            deployment: self.deployment.clone(),
+            headers: context.headers,
+            ..Line::new(summary, ended)
+        });
+    }
+
+    /// Lets go of the file and opens its path again, as logrotate asks with SIGHUP.
+    pub fn reopen(&self) {
+        self.queue.reopen();
+    }
+
+    /// Waits up to `deadline` for queued lines to be written; those left count as dropped.
+    pub fn close(&self, deadline: Duration) {
+        self.queue.close(deadline);
+    }
+}

@@ -1,0 +1,161 @@
+//! One model label: its series, and which of them exist before their first sample.
+
+use std::ops::Deref;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use strum::VariantArray;
+
+use super::load::{Cell, Credit};
+use super::series::{Counter, Shared, Table};
+use super::slo::Objective;
+use super::{CounterId, HistogramId};
+use crate::observe::{Api, CountSource, Outcome, Skip};
+
+/// The `prompt_size` bands, each with the estimated length that it stays below.
+const PROMPT_SIZES: [(u64, &str); 3] = [(1000, "0-1k"), (4000, "1k-4k"), (16_000, "4k-16k")];
+const LARGEST_PROMPTS: &str = "16k+";
+
+pub(crate) fn prompt_size(tokens: u64) -> &'static str {
+    let band = PROMPT_SIZES.iter().find(|(below, _)| tokens < *below);
+    band.map_or(LARGEST_PROMPTS, |(_, name)| name)
+}
+
+/// Series that `rate()` needs to have seen at zero are created ahead, in groups, so that a name
+/// the engine never accepts costs a few counters and an embedding model no speed histograms.
+pub(super) struct Model {
+    pub label: Arc<str>,
+    pub table: Table,
+    pub streamed_tokens: Counter,
+    /// `streamed_tokens` at the last tick.
+    pub tokens_at_tick: AtomicU64,
+    /// Whether any request has ended under this label.
+    pub used: AtomicBool,
+    /// Whether it has left the scrape, perhaps with requests still open.
+    pub evicted: AtomicBool,
+    leases: AtomicUsize,
+    /// The token and second counters of each visited cell, within reach of the per-chunk path.
+    cells: OnceLock<Box<[OnceLock<[Counter; 2]>]>>,
+    /// A bit for each API whose outcomes exist, and one for each whose histograms do.
+    outcomes_ready: AtomicU64,
+    histograms_ready: AtomicU64,
+}
+
+impl Model {
+    pub fn new(label: &str, shared: &Arc<Shared>) -> Arc<Self> {
+        let label: Arc<str> = label.into();
+        let table = Table::new(Some(label.clone()), shared.clone());
+        for source in CountSource::VARIANTS {
+            table.counter(CounterId::InputTokens, &[source.into()]);
+            table.counter(CounterId::OutputTokens, &[source.into()]);
+        }
+        table.counter(CounterId::CachedInputTokens, &[]);
+        table.counter(CounterId::ReasoningTokens, &[]);
+        for reason in Skip::VARIANTS {
+            table.counter(CounterId::SkippedMeasurements, &[reason.into()]);
+        }
+        for objective in Objective::VARIANTS {
+            table.counter(CounterId::SloRequests, &objective.labels(true));
+            table.counter(CounterId::SloRequests, &objective.labels(false));
+        }
+        Arc::new(Self {
+            label,
+            streamed_tokens: table.counter(CounterId::StreamedTokens, &[]),
+            table,
+            tokens_at_tick: AtomicU64::new(0),
+            used: AtomicBool::new(false),
+            evicted: AtomicBool::new(false),
+            leases: AtomicUsize::new(0),
+            cells: OnceLock::new(),
+            outcomes_ready: AtomicU64::new(0),
+            histograms_ready: AtomicU64::new(0),
+        })
+    }
+
+    pub fn expect_outcomes(&self, api: Api) {
+        if is_first(&self.outcomes_ready, api) {
+            for outcome in Outcome::VARIANTS {
+                let key = [api.into(), outcome.into()];
+                self.table.counter(CounterId::Requests, &key);
+            }
+        }
+    }
+
+    /// Leaves out what only some engines report.
+    pub fn expect_samples(&self, api: Api) {
+        use HistogramId::*;
+
+        if !is_first(&self.histograms_ready, api) {
+            return;
+        }
+        let operation = [api.operation().into()];
+        self.table.histogram(RequestDuration, &operation);
+        self.table.histogram(RequestInputTokens, &operation);
+        self.table.histogram(AbandonedWait, &[]);
+        if !api.generates() {
+            return;
+        }
+        self.table.histogram(RequestOutputTokens, &operation);
+        for size in PROMPT_SIZES.map(|(_, name)| name) {
+            self.table.histogram(TimeToFirstToken, &[size]);
+        }
+        self.table.histogram(TimeToFirstToken, &[LARGEST_PROMPTS]);
+        for id in [
+            OutputSpeed,
+            TimeToFirstAnswer,
+            InterTokenLatency,
+            AggregateSpeed,
+            EndToEndSpeed,
+            TokensPerEvent,
+        ] {
+            self.table.histogram(id, &[]);
+        }
+    }
+
+    pub fn credit(&self, credit: Credit) {
+        let cells = self
+            .cells
+            .get_or_init(|| vec![OnceLock::new(); Cell::COUNT].into());
+        let [tokens, seconds] = cells[credit.cell.index()].get_or_init(|| {
+            let key = [credit.cell.concurrency(), credit.cell.context_tokens()];
+            [CounterId::DecodeTokens, CounterId::DecodeSeconds]
+                .map(|id| self.table.counter(id, &key))
+        });
+        tokens.add(credit.tokens);
+        seconds.add_seconds(credit.seconds);
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.leases.load(Relaxed) == 0
+    }
+}
+
+fn is_first(seen: &AtomicU64, api: Api) -> bool {
+    const { assert!(Api::VARIANTS.len() <= 64) };
+    let bit = 1 << api as u64;
+    seen.fetch_or(bit, Relaxed) & bit == 0
+}
+
+/// A request's hold on its model, from its arrival until it is settled.
+pub(super) struct Lease(Arc<Model>);
+
+impl Lease {
+    pub fn new(model: &Arc<Model>) -> Self {
+        model.leases.fetch_add(1, Relaxed);
+        Self(model.clone())
+    }
+}
+
+impl Deref for Lease {
+    type Target = Arc<Model>;
+
+    fn deref(&self) -> &Arc<Model> {
+        &self.0
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.0.leases.fetch_sub(1, Relaxed);
+    }
+}

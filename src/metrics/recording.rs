@@ -1,0 +1,213 @@
+//! One request while it is open: the figures that move live.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant, SystemTime};
+
+use super::load::Ticket;
+use super::model::prompt_size;
+use super::series::Histogram;
+use super::slo::Objective;
+use super::slots::{Overflow, Placement};
+use super::streams::Stream;
+use super::{Closed, CounterId, Exemplar, HistogramId, Metrics};
+use crate::observe::{Api, Event, Output, Request};
+
+/// The sampled span of a request, which its samples name as exemplars.
+#[derive(Clone, Copy, Debug)]
+pub struct TraceLink {
+    pub trace_id: u128,
+    pub span_id: u64,
+    /// One moment on both clocks.
+    pub clocks: (Instant, SystemTime),
+}
+
+impl TraceLink {
+    pub fn wall_time(&self, at: Instant) -> SystemTime {
+        self.clocks.1 + at.saturating_duration_since(self.clocks.0)
+    }
+
+    pub(super) fn exemplar(&self, value: f64, now: Instant) -> Exemplar {
+        Exemplar {
+            trace_id: self.trace_id,
+            span_id: self.span_id,
+            value,
+            time: self.wall_time(now),
+        }
+    }
+}
+
+/// Takes one request's events, then [`close`](Self::close). Dropping it releases the gauges.
+pub struct Recording {
+    metrics: Arc<Metrics>,
+    trace: Option<TraceLink>,
+    open: Option<Open>,
+}
+
+struct Open {
+    api: Api,
+    name: Option<String>,
+    prompt_size: &'static str,
+    accepted: bool,
+    placement: Placement,
+    stream: Arc<Stream>,
+    ticket: Ticket,
+    gaps: Option<Arc<Histogram>>,
+    longest_gap: Duration,
+}
+
+impl Recording {
+    pub(super) fn new(metrics: Arc<Metrics>) -> Self {
+        Self {
+            metrics,
+            trace: None,
+            open: None,
+        }
+    }
+
+    pub fn link_trace(&mut self, trace: TraceLink) {
+        self.trace = Some(trace);
+    }
+
+    pub fn record(&mut self, event: Event<'_>, now: Instant) {
+        let metrics = &*self.metrics;
+        let open = match (&mut self.open, event) {
+            (Some(open), _) => open,
+            (vacant, Event::Opened(request)) => vacant.insert(Open::new(metrics, request, now)),
+            (None, _) => return,
+        };
+        if let Some(credit) = open.ticket.record(&event) {
+            open.placement.model.credit(credit);
+        }
+        let trace = self.trace.as_ref();
+        let observe_wait = |id, key: &[&'static str], wait: Duration| {
+            let seconds = wait.as_secs_f64();
+            let histogram = open.placement.model.table.histogram(id, key);
+            histogram.observe(seconds, trace.map(|trace| trace.exemplar(seconds, now)));
+        };
+        match event {
+            Event::Output(output) => open.output(output, trace, now),
+            Event::FirstOutput(wait) => {
+                observe_wait(HistogramId::TimeToFirstToken, &[open.prompt_size], wait);
+                let key = Objective::TimeToFirstToken.labels(metrics.slo().first_token_met(wait));
+                let table = &open.placement.model.table;
+                table.counter(CounterId::SloRequests, &key).add(1);
+            }
+            Event::FirstAnswer(wait) => observe_wait(HistogramId::TimeToFirstAnswer, &[], wait),
+            Event::Accepted { streamed } => {
+                open.stream.set_timed(streamed);
+                if !std::mem::replace(&mut open.accepted, true) {
+                    open.place_again(metrics, now);
+                }
+            }
+            Event::ModelNamed(name) => open.rename(metrics, name, now),
+            Event::TimingEnded => open.stream.set_timed(false),
+            Event::Opened(_) | Event::ChoiceFinished => {}
+        }
+    }
+
+    /// Takes the request off the live gauges. `None` if it never opened.
+    pub fn close(mut self, now: Instant) -> Option<Closed> {
+        let mut open = self.open.take()?;
+        let concurrency = self.metrics.streams.close(&open.stream, now);
+        open.ticket.close();
+        let mut slots = self.metrics.slots.lock();
+        if open.placement.model.evicted.load(Relaxed) {
+            open.placement = slots.overflow(Overflow::NoSlot);
+            open.placement.model.expect_outcomes(open.api);
+        }
+        slots.touch(&open.placement.model.label, now);
+        drop(slots);
+        Some(Closed {
+            metrics: self.metrics.clone(),
+            api: open.api,
+            placement: open.placement,
+            ticket: open.ticket,
+            trace: self.trace,
+            concurrency,
+            at: now,
+        })
+    }
+}
+
+impl Drop for Recording {
+    fn drop(&mut self) {
+        if let Some(open) = &self.open {
+            self.metrics.streams.abandon(&open.stream);
+        }
+    }
+}
+
+impl Open {
+    fn new(metrics: &Metrics, request: &Request, now: Instant) -> Self {
+        let name = request.model.clone().filter(|name| is_name(name));
+        let placement = place(metrics, name.as_deref(), request.api, false, now);
+        Self {
+            api: request.api,
+            name,
+            prompt_size: prompt_size(request.estimated_prompt_tokens),
+            accepted: false,
+            stream: metrics
+                .streams
+                .open(&placement.model, request.streamed, now),
+            placement,
+            ticket: Ticket::new(metrics.load.clone()),
+            gaps: None,
+            longest_gap: Duration::ZERO,
+        }
+    }
+
+    fn output(&mut self, output: Output, trace: Option<&TraceLink>, now: Instant) {
+        let model = &self.placement.model;
+        model.streamed_tokens.add(output.tokens);
+        self.stream.output(now);
+        let Some(gap) = output.gap else { return };
+        let seconds = gap.as_secs_f64();
+        // Only a request's longest gaps are worth following to its trace.
+        let trace = trace.filter(|_| gap > self.longest_gap);
+        self.longest_gap = self.longest_gap.max(gap);
+        self.gaps
+            .get_or_insert_with(|| model.table.histogram(HistogramId::InterTokenLatency, &[]))
+            .observe(seconds, trace.map(|trace| trace.exemplar(seconds, now)));
+    }
+
+    fn rename(&mut self, metrics: &Metrics, name: &str, now: Instant) {
+        if self.name.is_some() || !is_name(name) {
+            return;
+        }
+        self.name = Some(name.to_owned());
+        self.place_again(metrics, now);
+        if self.accepted {
+            metrics.slots.lock().learn_default_name(name);
+        }
+    }
+
+    fn place_again(&mut self, metrics: &Metrics, now: Instant) {
+        let placement = place(metrics, self.name.as_deref(), self.api, self.accepted, now);
+        if !Arc::ptr_eq(&placement.model, &self.placement.model) {
+            metrics.streams.reassign(&self.stream, &placement.model);
+            self.gaps = None;
+        }
+        self.placement = placement;
+    }
+}
+
+fn place(
+    metrics: &Metrics,
+    name: Option<&str>,
+    api: Api,
+    accepted: bool,
+    now: Instant,
+) -> Placement {
+    let placement = metrics.slots.lock().place(name, accepted, now);
+    placement.model.expect_outcomes(api);
+    if !placement.provisional {
+        placement.model.expect_samples(api);
+    }
+    placement
+}
+
+/// Prometheus takes an empty label for a missing one.
+fn is_name(name: &str) -> bool {
+    !name.trim().is_empty()
+}

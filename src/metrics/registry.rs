@@ -1,0 +1,245 @@
+//! The process's metrics: what recordings write to, and what exporters read.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant, SystemTime};
+
+use parking_lot::{Mutex, RwLock};
+use strum::VariantArray;
+
+use super::load::Load;
+use super::model::Model;
+use super::series::{Shared, Table};
+use super::slots::{Overflow, Slots};
+use super::streams::Streams;
+use super::{
+    Activity, Counter, CounterId, Deployment, Distribution, Finished, GaugeId, HistogramId, Mirror,
+    Phase, Policy, Recording, Series, Settings, SloTargets, process,
+};
+
+/// How many settled requests are kept for the live page.
+const RECENT_REQUESTS: usize = 30;
+/// A tick this soon after the last, as when a timer catches up, would sample mostly noise.
+const SHORTEST_TICK: Duration = Duration::from_millis(500);
+
+pub struct Metrics {
+    pub(super) slots: Mutex<Slots>,
+    pub(super) streams: Streams,
+    pub(super) load: Arc<Load>,
+    pub(super) shared: Arc<Shared>,
+    process_wide: Table,
+    slo: RwLock<SloTargets>,
+    deployment: Deployment,
+    max_models: usize,
+    measuring: AtomicBool,
+    reload_succeeded: AtomicBool,
+    loaded_at: Mutex<Option<SystemTime>>,
+    last_tick: Mutex<Instant>,
+    recent: Mutex<VecDeque<Finished>>,
+}
+
+impl Metrics {
+    pub fn new(settings: Settings, now: Instant) -> Arc<Self> {
+        let shared = Arc::new(Shared::new(&settings.buckets));
+        let process_wide = Table::new(None, shared.clone());
+        for reason in Overflow::VARIANTS {
+            process_wide.counter(CounterId::LabelOverflows, &[reason.into()]);
+        }
+        let evictions = process_wide.counter(CounterId::LabelEvictions, &[]);
+        let mut slots = Slots::new(settings.max_models, shared.clone(), evictions);
+        slots.apply(&settings.policy, now);
+        Arc::new(Self {
+            slots: Mutex::new(slots),
+            streams: Streams::new(&settings, now),
+            load: Arc::default(),
+            shared,
+            process_wide,
+            slo: RwLock::new(settings.policy.slo),
+            deployment: settings.deployment,
+            max_models: settings.max_models,
+            measuring: AtomicBool::new(true),
+            reload_succeeded: AtomicBool::new(true),
+            loaded_at: Mutex::new(None),
+            last_tick: Mutex::new(now),
+            recent: Mutex::default(),
+        })
+    }
+
+    /// One for each request that may be inference. It costs nothing until its first event.
+    pub fn recording(self: &Arc<Self>) -> Recording {
+        Recording::new(self.clone())
+    }
+
+    /// To be called once a second.
+    pub fn tick(&self, now: Instant) {
+        let mut last_tick = self.last_tick.lock();
+        let elapsed = now.saturating_duration_since(*last_tick);
+        if elapsed < SHORTEST_TICK {
+            return;
+        }
+        *last_tick = now;
+        for (model, activity) in self.activity_by_model(now) {
+            let total = model.streamed_tokens.get();
+            let tokens = total.wrapping_sub(model.tokens_at_tick.swap(total, Relaxed));
+            if tokens > 0 || activity.awaiting_output {
+                let aggregate = model.table.histogram(HistogramId::AggregateSpeed, &[]);
+                aggregate.observe(tokens as f64 / elapsed.as_secs_f64(), None);
+            }
+        }
+        self.slots.lock().sweep(now);
+    }
+
+    pub fn reload(&self, policy: &Policy, now: Instant) {
+        self.slots.lock().apply(policy, now);
+        *self.slo.write() = policy.slo;
+    }
+
+    /// At start-up and after each successful reload.
+    pub fn config_loaded(&self, at: SystemTime) {
+        self.reload_succeeded.store(true, Relaxed);
+        *self.loaded_at.lock() = Some(at);
+    }
+
+    pub fn config_refused(&self) {
+        self.reload_succeeded.store(false, Relaxed);
+    }
+
+    /// Only reports the switch. Whoever turns it off stops asking for recordings.
+    pub fn set_measuring(&self, on: bool) {
+        self.measuring.store(on, Relaxed);
+    }
+
+    /// The handle of a process-wide series, which exists from now on.
+    pub fn process_counter(&self, id: CounterId, label_values: &[&'static str]) -> Counter {
+        self.process_wide.counter(id, label_values)
+    }
+
+    /// Only the first call has any effect.
+    pub fn mirror_to(&self, mirror: impl Mirror + 'static) {
+        self.shared.mirror.get_or_init(|| Box::new(mirror));
+    }
+
+    pub(super) fn remember(&self, finished: Finished) {
+        let mut recent = self.recent.lock();
+        recent.truncate(RECENT_REQUESTS - 1);
+        recent.push_front(finished);
+    }
+}
+
+/// Reading. No lock that a request needs is held for longer than one copy takes.
+impl Metrics {
+    pub fn counter(&self, id: CounterId) -> Vec<Series<f64>> {
+        if id == CounterId::ProcessCpu {
+            return unlabelled(process::cpu_seconds());
+        }
+        if !id.definition().is_per_model() {
+            return self.process_wide.read_counter(id).collect();
+        }
+        let models = self.models();
+        let series = models.iter().flat_map(|model| model.table.read_counter(id));
+        series.collect()
+    }
+
+    pub fn histogram(&self, id: HistogramId) -> Vec<Series<Distribution>> {
+        let models = self.models();
+        let tables = models.iter().map(|model| &model.table);
+        tables.flat_map(|table| table.read_histogram(id)).collect()
+    }
+
+    pub fn gauge(&self, id: GaugeId, now: Instant) -> Vec<Series<f64>> {
+        let series = |labels: &[&str], value| Series::new(id.definition(), labels.to_vec(), value);
+        let by_phase = |counts: fn(&Activity) -> [u64; 2]| {
+            let mut all = Vec::new();
+            for (label, activity) in self.activity(now) {
+                for (phase, count) in Phase::VARIANTS.iter().zip(counts(&activity)) {
+                    all.push(series(&[&label, phase.into()], count as f64));
+                }
+            }
+            all
+        };
+        let flag = |on: &AtomicBool| Some(f64::from(on.load(Relaxed)));
+        unlabelled(match id {
+            GaugeId::InFlight => return by_phase(|activity| activity.in_flight),
+            GaugeId::Stalled => return by_phase(|activity| activity.stalled),
+            GaugeId::LongestSilence => {
+                let all = self.activity(now).into_iter();
+                return all
+                    .map(|(label, open)| series(&[&label], open.longest_silence.as_secs_f64()))
+                    .collect();
+            }
+            GaugeId::BuildInfo => return vec![series(&[env!("CARGO_PKG_VERSION")], 1.0)],
+            GaugeId::DeploymentInfo => {
+                let facts = &self.deployment;
+                let facts = [&facts.engine, &facts.hardware, &facts.precision];
+                let labels = facts.map(|fact| fact.as_deref().unwrap_or_default());
+                return vec![series(&labels, 1.0)];
+            }
+            GaugeId::Gpus => self.deployment.gpus.map(f64::from),
+            GaugeId::OutputSpeedTarget => Some(self.slo().output_speed),
+            GaugeId::FirstTokenTarget => Some(self.slo().time_to_first_token.as_secs_f64()),
+            GaugeId::MeasurementEnabled => flag(&self.measuring),
+            GaugeId::ReloadSuccessful => flag(&self.reload_succeeded),
+            GaugeId::ReloadTime => (*self.loaded_at.lock())
+                .and_then(|at| at.duration_since(SystemTime::UNIX_EPOCH).ok())
+                .map(|since_epoch| since_epoch.as_secs_f64()),
+            GaugeId::ProcessResidentMemory => process::resident_bytes(),
+            GaugeId::ProcessVirtualMemory => process::virtual_bytes(),
+            GaugeId::ProcessOpenFds => process::open_fds(),
+            GaugeId::ProcessMaxFds => process::max_fds(),
+            GaugeId::ProcessThreads => process::threads(),
+            GaugeId::ProcessStartTime => process::start_time(),
+        })
+    }
+
+    /// Every model label with its open requests.
+    pub fn activity(&self, now: Instant) -> Vec<(Arc<str>, Activity)> {
+        let all = self.activity_by_model(now).into_iter();
+        all.map(|(model, activity)| (model.label.clone(), activity))
+            .collect()
+    }
+
+    /// The last few settled requests, the latest first.
+    pub fn recent_requests(&self) -> Vec<Finished> {
+        self.recent.lock().iter().cloned().collect()
+    }
+
+    /// The classic bounds in force, without infinity.
+    pub fn bounds(&self, id: HistogramId) -> &[f64] {
+        self.shared.bounds(id)
+    }
+
+    pub fn slo(&self) -> SloTargets {
+        *self.slo.read()
+    }
+
+    pub fn deployment(&self) -> &Deployment {
+        &self.deployment
+    }
+
+    pub fn max_models(&self) -> usize {
+        self.max_models
+    }
+
+    pub fn is_measuring(&self) -> bool {
+        self.measuring.load(Relaxed)
+    }
+
+    fn models(&self) -> Vec<Arc<Model>> {
+        self.slots.lock().models()
+    }
+
+    fn activity_by_model(&self, now: Instant) -> Vec<(Arc<Model>, Activity)> {
+        let by_label = self.streams.activity(now);
+        let with_activity = |model: Arc<Model>| {
+            let activity = by_label.get(&model.label).copied().unwrap_or_default();
+            (model, activity)
+        };
+        self.models().into_iter().map(with_activity).collect()
+    }
+}
+
+fn unlabelled(value: Option<f64>) -> Vec<Series<f64>> {
+    let labels = Vec::new();
+    value.map_or_else(Vec::new, |value| vec![Series { labels, value }])
+}

@@ -1,0 +1,146 @@
+//! One request after it has ended: the figures that move once.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use super::load::Ticket;
+use super::slots::Placement;
+use super::{CounterId, HistogramId, Metrics, TraceLink};
+use crate::observe::{Api, Outcome, Skip, Summary};
+
+/// A request that waits for its summary, which may come later and from another thread.
+#[must_use = "a request is counted only when it is settled"]
+pub struct Closed {
+    pub(super) metrics: Arc<Metrics>,
+    pub(super) api: Api,
+    pub(super) placement: Placement,
+    pub(super) ticket: Ticket,
+    pub(super) trace: Option<TraceLink>,
+    pub(super) concurrency: f64,
+    pub(super) at: Instant,
+}
+
+/// A settled request, as the live page lists it.
+#[derive(Clone, Debug)]
+pub struct Finished {
+    pub model: Arc<str>,
+    pub at: Instant,
+    pub concurrency: f64,
+    pub summary: Summary,
+}
+
+impl Closed {
+    /// The `model` label that it is counted under.
+    pub fn label(&self) -> Arc<str> {
+        self.placement.model.label.clone()
+    }
+
+    /// The mean number of inference requests that were open during its life, itself included.
+    pub fn concurrency(&self) -> f64 {
+        self.concurrency
+    }
+
+    pub fn settle(mut self, summary: &Summary) {
+        self.ticket.settle(summary);
+        self.count_tokens(summary);
+        self.observe_samples(summary);
+        for (objective, met) in self.metrics.slo().verdicts(summary) {
+            self.add(CounterId::SloRequests, &objective.labels(met), 1);
+        }
+        if let Some(mirror) = self.metrics.shared.mirror.get() {
+            mirror.settled(&self.placement.model.label, summary);
+        }
+        self.metrics.remember(Finished {
+            model: self.label(),
+            at: self.at,
+            concurrency: self.concurrency,
+            summary: summary.clone(),
+        });
+        self.count_request(summary.outcome, &summary.skips);
+    }
+
+    /// Counts a request that has no summary, and why.
+    pub fn settle_unmeasured(self, outcome: Outcome, reason: Skip) {
+        self.count_request(outcome, &[reason]);
+    }
+
+    /// Comes last, so that whoever sees a request counted also sees its figures.
+    fn count_request(&self, outcome: Outcome, skips: &[Skip]) {
+        for reason in skips {
+            self.add(CounterId::SkippedMeasurements, &[reason.into()], 1);
+        }
+        if let Some(reason) = self.placement.overflow {
+            let key = [reason.into()];
+            let overflows = self
+                .metrics
+                .process_counter(CounterId::LabelOverflows, &key);
+            overflows.add(1);
+        }
+        self.placement.model.used.store(true, Relaxed);
+        self.add(CounterId::Requests, &[self.api.into(), outcome.into()], 1);
+    }
+
+    fn count_tokens(&self, summary: &Summary) {
+        for (id, count) in [
+            (CounterId::InputTokens, summary.input),
+            (CounterId::OutputTokens, summary.output),
+        ] {
+            if let Some(count) = count {
+                self.add(id, &[count.source.into()], count.tokens);
+            }
+        }
+        for (id, tokens) in [
+            (CounterId::CachedInputTokens, summary.cached_input_tokens),
+            (CounterId::ReasoningTokens, summary.reasoning_tokens),
+        ] {
+            if let Some(tokens) = tokens {
+                self.add(id, &[], tokens);
+            }
+        }
+    }
+
+    fn observe_samples(&self, summary: &Summary) {
+        use HistogramId::*;
+
+        let seconds = |time: Option<Duration>| time.map(|time| time.as_secs_f64());
+        for (id, value) in [
+            (OutputSpeed, summary.output_speed),
+            (EndToEndSpeed, summary.end_to_end_speed),
+            (PromptSpeed, summary.prompt_speed),
+            (AbandonedWait, seconds(summary.abandoned_wait)),
+            (EngineOutputSpeed, summary.engine.output_speed),
+            (EnginePromptSpeed, summary.engine.prompt_speed),
+            (EngineLoad, seconds(summary.engine.load)),
+            (TokenEstimateRatio, summary.estimate_ratio),
+        ] {
+            self.observe(id, &[], value);
+        }
+        // Quick failures and cut replies would distort the workload's shape.
+        if summary.outcome != Outcome::Ok {
+            return;
+        }
+        let operation = [self.api.operation().into()];
+        let input = summary.input.map(|count| count.tokens as f64);
+        let output = summary.output.map(|count| count.tokens as f64);
+        self.observe(RequestDuration, &operation, seconds(Some(summary.duration)));
+        self.observe(RequestInputTokens, &operation, input);
+        self.observe(RequestOutputTokens, &operation, output);
+        if summary.output_events > 0 {
+            let per_event = output.map(|tokens| tokens / summary.output_events as f64);
+            self.observe(TokensPerEvent, &[], per_event);
+        }
+    }
+
+    fn add(&self, id: CounterId, key: &[&'static str], amount: u64) {
+        self.placement.model.table.counter(id, key).add(amount);
+    }
+
+    fn observe(&self, id: HistogramId, key: &[&'static str], value: Option<f64>) {
+        if let Some(value) = value {
+            let exemplar = self.trace.map(|trace| trace.exemplar(value, self.at));
+            let histogram = self.placement.model.table.histogram(id, key);
+            histogram.observe(value, exemplar);
+        }
+    }
+}

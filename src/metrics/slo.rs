@@ -1,0 +1,70 @@
+//! Judges requests against the configured targets.
+
+use std::time::Duration;
+
+use strum::{IntoStaticStr, VariantArray};
+
+use super::SloTargets;
+use crate::observe::{Outcome, Summary};
+
+#[derive(Clone, Copy, Debug, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub(super) enum Objective {
+    OutputSpeed,
+    TimeToFirstToken,
+    /// Goodput: the request succeeded and missed no target.
+    All,
+}
+
+impl Objective {
+    pub fn labels(self, met: bool) -> [&'static str; 2] {
+        [self.into(), if met { "true" } else { "false" }]
+    }
+}
+
+impl SloTargets {
+    pub(super) fn first_token_met(&self, wait: Duration) -> bool {
+        wait <= self.time_to_first_token
+    }
+
+    /// The verdicts that fall due when a request ends. A first token is judged as it arrives.
+    pub(super) fn verdicts(&self, summary: &Summary) -> impl Iterator<Item = (Objective, bool)> {
+        let speed = summary.output_speed.map(|speed| speed >= self.output_speed);
+        // Left out, these waits would make an overloaded engine look punctual.
+        let waited_in_vain = summary.request.streamed
+            && summary.time_to_first_token.is_none()
+            && !matches!(summary.outcome, Outcome::Ok | Outcome::Rejected)
+            && !self.first_token_met(summary.duration);
+        let late = |wait| !self.first_token_met(wait);
+        let missed = waited_in_vain
+            || speed == Some(false)
+            || summary.time_to_first_token.is_some_and(late)
+            || self.unstreamed_too_slow(summary);
+        let all = match summary.outcome {
+            Outcome::Ok => Some(!missed),
+            Outcome::Rejected => None,
+            Outcome::ClientAbort => missed.then_some(false),
+            Outcome::Throttled
+            | Outcome::UpstreamError
+            | Outcome::Truncated
+            | Outcome::Unreachable => Some(false),
+        };
+        let generates = summary.request.api.generates();
+        [
+            (Objective::OutputSpeed, speed),
+            (Objective::TimeToFirstToken, waited_in_vain.then_some(false)),
+            (Objective::All, all),
+        ]
+        .into_iter()
+        .filter_map(move |(objective, met)| Some((objective, met.filter(|_| generates)?)))
+    }
+
+    /// Whether a reply that came whole took longer than meeting both targets could have.
+    fn unstreamed_too_slow(&self, summary: &Summary) -> bool {
+        let allowed = |tokens: u64| {
+            self.time_to_first_token.as_secs_f64() + tokens as f64 / self.output_speed
+        };
+        let too_slow = |tokens| summary.duration.as_secs_f64() > allowed(tokens);
+        !summary.request.streamed && summary.output.is_some_and(|count| too_slow(count.tokens))
+    }
+}

@@ -1,0 +1,157 @@
+//! What a message can say, in any API.
+
+use std::time::Duration;
+
+use crate::observe::EngineTimings;
+use crate::observe::json::Loose;
+
+#[derive(Clone, Copy, Debug)]
+pub(in crate::observe) enum Fact<'a> {
+    /// Output; never empty.
+    Text {
+        choice: u64,
+        field: Field,
+        text: &'a str,
+    },
+    /// The engine's count for one choice.
+    Generated {
+        choice: u64,
+        count: Generated,
+    },
+    /// The engine's count of the prompt behind one choice.
+    Prompt {
+        choice: u64,
+        tokens: u64,
+        cached: Option<u64>,
+    },
+    /// The engine's counts for the whole reply. An absent one leaves an earlier one standing.
+    Usage(Usage),
+    Timings(EngineTimings),
+    Model(Loose<'a>),
+    Finished {
+        choice: u64,
+        stop: Stop,
+    },
+    /// The API's terminator.
+    Done,
+    Error,
+}
+
+/// Which text of a choice a fragment continues.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::observe) enum Field {
+    Answer,
+    Reasoning,
+    Refusal,
+    ToolName(u64),
+    ToolArguments(u64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::observe) enum Generated {
+    /// In this message.
+    More(u64),
+    SoFar(u64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::observe) enum Stop {
+    /// The model ended with a token that is counted but never shown.
+    Natural,
+    /// A limit or a filter ended it.
+    Imposed,
+}
+
+impl Stop {
+    /// From a finish reason in any of the APIs.
+    pub fn from_reason(reason: &str) -> Self {
+        match reason {
+            "stop" | "STOP" | "eos" | "eos_token" | "end_turn" | "word" | "stop_sequence"
+            | "tool_calls" | "tool_use" | "function_call" | "completed" => Self::Natural,
+            _ => Self::Imposed,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(in crate::observe) struct Usage {
+    /// With the cached tokens.
+    pub input: Option<u64>,
+    pub cached: Option<u64>,
+    /// With the reasoning.
+    pub output: Option<u64>,
+    pub reasoning: Option<u64>,
+}
+
+/// Takes a message's facts.
+pub(in crate::observe) struct Facts<'a>(pub &'a mut dyn FnMut(Fact<'_>));
+
+impl Facts<'_> {
+    pub fn tell(&mut self, fact: Fact<'_>) {
+        (self.0)(fact);
+    }
+
+    pub fn text(&mut self, choice: u64, field: Field, text: &str) {
+        if !text.is_empty() {
+            self.tell(Fact::Text {
+                choice,
+                field,
+                text,
+            });
+        }
+    }
+
+    pub fn tool_call(&mut self, choice: u64, call: u64, name: Loose<'_>, arguments: Loose<'_>) {
+        self.text(choice, Field::ToolName(call), &name.text());
+        self.text(
+            choice,
+            Field::ToolArguments(call),
+            &arguments.text_or_json(),
+        );
+    }
+
+    pub fn generated(&mut self, choice: u64, count: Option<Generated>) {
+        if let Some(count) = count {
+            self.tell(Fact::Generated { choice, count });
+        }
+    }
+
+    pub fn prompt(&mut self, choice: u64, tokens: Option<u64>, cached: Option<u64>) {
+        if let Some(tokens) = tokens {
+            self.tell(Fact::Prompt {
+                choice,
+                tokens,
+                cached,
+            });
+        }
+    }
+
+    pub fn finished(&mut self, choice: u64, reason: &str) {
+        self.tell(Fact::Finished {
+            choice,
+            stop: Stop::from_reason(reason),
+        });
+    }
+
+    /// Reports a failure if there is one, and says whether there was.
+    pub fn error_if(&mut self, failed: bool) -> bool {
+        if failed {
+            self.tell(Fact::Error);
+        }
+        failed
+    }
+}
+
+/// Tokens per second, from a count and a time in units of which `per_second` make a second.
+pub(super) fn rate(tokens: Option<u64>, time: Option<f64>, per_second: f64) -> Option<f64> {
+    Some(tokens? as f64 * per_second / time?)
+}
+
+/// The same for output. A lone token comes out of prefill, so engines report absurd rates for it.
+pub(super) fn output_rate(tokens: Option<u64>, time: Option<f64>, per_second: f64) -> Option<f64> {
+    rate(tokens.filter(|&tokens| tokens > 1), time, per_second)
+}
+
+pub(super) fn duration(time: Option<f64>, per_second: f64) -> Option<Duration> {
+    Duration::try_from_secs_f64(time? / per_second).ok()
+}

@@ -1,0 +1,132 @@
+//! Cuts a reply's body into its messages, wherever the reads happen to end.
+
+mod decompress;
+mod documents;
+mod lines;
+
+use decompress::Decompressor;
+use documents::Documents;
+use http::HeaderMap;
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use lines::Lines;
+
+use super::skimmer::Omit;
+use super::{Rules, Skip};
+
+/// What framing finds in a body.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Frame<'a> {
+    /// An SSE event's data or a line of NDJSON.
+    Event(&'a [u8]),
+    /// A JSON body, or an item of one that is an array.
+    Document(&'a [u8]),
+    /// An SSE event named `error`, or the `error:` line of older llama.cpp builds.
+    Error,
+    /// A line that is neither SSE nor JSON.
+    Foreign,
+    /// Something was passed over, for this reason.
+    Lost(Skip),
+    /// The body ended inside this event, or inside a document.
+    Unfinished(&'a [u8]),
+}
+
+pub(super) type Frames<'a> = dyn FnMut(Frame<'_>) + 'a;
+
+/// Whether the `Content-Type` promises a stream.
+pub(super) fn is_stream(headers: &HeaderMap) -> bool {
+    let media_type = headers
+        .get(CONTENT_TYPE)
+        .and_then(|value| value.to_str().ok())
+        .unwrap_or_default();
+    let media_type = media_type.split(';').next().unwrap_or_default().trim();
+    [
+        "text/event-stream",
+        "application/x-ndjson",
+        "application/ndjson",
+        "application/jsonl",
+    ]
+    .iter()
+    .any(|stream| media_type.eq_ignore_ascii_case(stream))
+}
+
+#[derive(Debug)]
+pub(super) struct Framer {
+    decompressor: Option<Box<Decompressor>>,
+    format: Format,
+}
+
+#[derive(Debug)]
+enum Format {
+    /// The first byte decides, since gateways mislabel bodies.
+    Undecided {
+        labelled_stream: bool,
+        omit: Omit,
+    },
+    Lines(Lines),
+    Documents(Documents),
+    /// Nothing more can be read.
+    Abandoned,
+}
+
+impl Framer {
+    /// Fails if the body is in an encoding that cannot be read.
+    pub fn new(headers: &HeaderMap, omit: Omit, rules: &Rules) -> Result<Self, Skip> {
+        let decompressor =
+            Decompressor::new(headers.get_all(CONTENT_ENCODING), &rules.event_budget)?
+                .map(Box::new);
+        Ok(Self {
+            decompressor,
+            format: Format::Undecided {
+                labelled_stream: is_stream(headers),
+                omit,
+            },
+        })
+    }
+
+    pub fn push(&mut self, bytes: &[u8], rules: &Rules, frames: &mut Frames<'_>) {
+        let Some(decompressor) = &mut self.decompressor else {
+            return self.format.push(bytes, rules, frames);
+        };
+        if let Err(reason) =
+            decompressor.push(bytes, &mut |plain| self.format.push(plain, rules, frames))
+        {
+            (self.decompressor, self.format) = (None, Format::Abandoned);
+            frames(Frame::Lost(reason));
+        }
+    }
+
+    pub fn finish(self, frames: &mut Frames<'_>) {
+        match self.format {
+            Format::Lines(lines) => lines.finish(frames),
+            Format::Documents(documents) => documents.finish(frames),
+            Format::Undecided { .. } | Format::Abandoned => {}
+        }
+    }
+}
+
+impl Format {
+    fn push(&mut self, bytes: &[u8], rules: &Rules, frames: &mut Frames<'_>) {
+        match self {
+            Self::Lines(lines) => lines.push(bytes, frames),
+            Self::Documents(documents) => documents.push(bytes, frames),
+            Self::Abandoned => {}
+            Self::Undecided {
+                labelled_stream,
+                omit,
+            } => {
+                let is_padding =
+                    |byte: &u8| byte.is_ascii_whitespace() || "\u{feff}".as_bytes().contains(byte);
+                let Some(start) = bytes.iter().position(|byte| !is_padding(byte)) else {
+                    return;
+                };
+                let buffer = || rules.event_budget.buffer(rules.max_observed_bytes);
+                *self = match bytes[start] {
+                    b'{' if *labelled_stream => Self::Lines(Lines::new(buffer(), buffer())),
+                    b'{' | b'[' => Self::Documents(Documents::new(buffer(), *omit)),
+                    _ => Self::Lines(Lines::new(buffer(), buffer())),
+                };
+                self.push(&bytes[start..], rules, frames);
+            }
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! What is kept of a JSON value: named fields of an object, or the objects of an array.
+
+use super::{Malformed, Scanner};
+use crate::observe::choice::MAX_CHOICES;
+
+/// Filled in place from the next value. A value of another type leaves it empty, and of a
+/// repeated key the last value stands.
+pub(in crate::observe) trait Shape<'a>: Default {
+    fn fill(&mut self, scanner: &mut Scanner<'a>) -> Result<(), Malformed>;
+}
+
+/// The fields of a text that must be one JSON object.
+pub(in crate::observe) fn read<'a, T: Shape<'a>>(json: &'a str) -> Result<T, Malformed> {
+    let (mut scanner, mut fields) = (Scanner::new(json), T::default());
+    if scanner.peek() != Some(b'{') {
+        return Err(Malformed);
+    }
+    fields.fill(&mut scanner)?;
+    scanner.peek().map_or(Ok(fields), |_| Err(Malformed))
+}
+
+/// `Some` for an object.
+impl<'a, T: Shape<'a>> Shape<'a> for Option<T> {
+    fn fill(&mut self, scanner: &mut Scanner<'a>) -> Result<(), Malformed> {
+        *self = None;
+        match scanner.peek() {
+            Some(b'{') => self.get_or_insert_default().fill(scanner),
+            _ => scanner.value().map(drop),
+        }
+    }
+}
+
+/// The objects of an array, as far as one past the bound on choices.
+#[derive(Default)]
+pub(in crate::observe) struct Objects<T> {
+    pub is_array: bool,
+    /// Apart from the rest, so that the usual array of one allocates nothing.
+    first: Option<T>,
+    rest: Vec<T>,
+}
+
+impl<T> Objects<T> {
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.first.iter().chain(&self.rest)
+    }
+}
+
+impl<'a, T: Shape<'a>> Shape<'a> for Objects<T> {
+    fn fill(&mut self, scanner: &mut Scanner<'a>) -> Result<(), Malformed> {
+        (self.is_array, self.first) = (scanner.peek() == Some(b'['), None);
+        self.rest.clear();
+        if !self.is_array {
+            return scanner.value().map(drop);
+        }
+        scanner.array(|scanner| {
+            if self.first.is_none() {
+                return self.first.fill(scanner);
+            }
+            let mut item = None;
+            item.fill(scanner)?;
+            if (self.rest.len() as u64) < MAX_CHOICES {
+                self.rest.extend(item);
+            }
+            Ok(())
+        })
+    }
+}
+
+/// Declares structs that are a [`Shape`]. A field is named as on the wire unless `as` says
+/// otherwise, and is [`Loose`](super::Loose) unless given a type.
+///
+/// A `Loose` value is scanned again for each level that is opened, so the levels that nearly every
+/// event has are worth a type.
+macro_rules! loose_structs {
+    (@type $life:lifetime) => { $crate::observe::json::Loose<$life> };
+    (@type $life:lifetime $outer:ident $inner:ident) => { $outer<$inner<$life>> };
+    (@keys $field:ident) => { stringify!($field) };
+    (@keys $field:ident $($key:literal)+) => { $($key)|+ };
+    ($(
+        $(#[$about:meta])* $visibility:vis struct $name:ident {
+            $($field:ident $(as $($key:literal)|+)? $(: $outer:ident<$inner:ident>)?),* $(,)?
+        }
+    )*) => {$(
+        #[derive(Default)]
+        $(#[$about])*
+        $visibility struct $name<'a> {
+            $(pub $field: loose_structs!(@type 'a $($outer $inner)?),)*
+        }
+
+        impl<'a> $crate::observe::json::Shape<'a> for $name<'a> {
+            fn fill(
+                &mut self,
+                scanner: &mut $crate::observe::json::Scanner<'a>,
+            ) -> Result<(), $crate::observe::json::Malformed> {
+                if scanner.peek() != Some(b'{') {
+                    return scanner.value().map(drop);
+                }
+                scanner.object(|key, scanner| match key {
+                    $(loose_structs!(@keys $field $($($key)+)?) => {
+                        $crate::observe::json::Shape::fill(&mut self.$field, scanner)
+                    })*
+                    _ => scanner.value().map(drop),
+                })
+            }
+        }
+    )*};
+}
+pub(in crate::observe) use loose_structs;

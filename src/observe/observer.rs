@@ -1,0 +1,183 @@
+//! Follows one exchange from its request to its end.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use http::HeaderMap;
+
+use super::json::model_name;
+use super::ledger::Ledger;
+use super::reply::{Reply, Verdict};
+use super::request::{Prompt, RequestReader};
+use super::route::Streams;
+use super::{CountSource, Ending, Event, Outcome, Request, Route, Rules, Sink, Skip, Tally};
+
+/// Call `request_bytes`, `request_end`, `reply_head` and `reply_bytes` in that order, then
+/// `finish`. An exchange may finish at any point, and a reply may begin before the request has
+/// ended. The result does not depend on where the bytes are split.
+pub struct Observer {
+    rules: Arc<Rules>,
+    route: Route,
+    stage: Stage,
+}
+
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a box would cost each chunk a cache miss"
+)]
+enum Stage {
+    Arriving(RequestReader),
+    Open(Exchange),
+    NotInference,
+}
+
+struct Exchange {
+    ledger: Ledger,
+    prompt: Prompt,
+    status: Option<u16>,
+    /// Only for a 2xx status.
+    reply: Option<Reply>,
+}
+
+impl Observer {
+    pub fn new(route: Route, rules: Arc<Rules>) -> Self {
+        Self {
+            stage: Stage::Arriving(RequestReader::new(&rules)),
+            rules,
+            route,
+        }
+    }
+
+    pub fn request_bytes(&mut self, bytes: &[u8]) {
+        if let Stage::Arriving(reader) = &mut self.stage {
+            reader.push(bytes, &self.rules);
+        }
+    }
+
+    /// The whole request has arrived: `now` is t0.
+    pub fn request_end(&mut self, now: Instant, sink: &mut Sink<'_>) {
+        self.stage = match std::mem::replace(&mut self.stage, Stage::NotInference) {
+            Stage::Arriving(reader) => self
+                .open(reader, now, sink)
+                .map_or(Stage::NotInference, Stage::Open),
+            stage => stage,
+        };
+    }
+
+    pub fn reply_head(
+        &mut self,
+        status: u16,
+        headers: &HeaderMap,
+        now: Instant,
+        sink: &mut Sink<'_>,
+    ) {
+        self.request_end(now, sink);
+        let Stage::Open(exchange) = &mut self.stage else {
+            return;
+        };
+        exchange.status = Some(status);
+        if (200..300).contains(&status) {
+            exchange.reply = Some(Reply::new(
+                headers,
+                self.route.streams,
+                &mut exchange.ledger,
+                now,
+                &self.rules,
+                sink,
+            ));
+        }
+    }
+
+    /// `now` is when the bytes arrived from the upstream.
+    pub fn reply_bytes(&mut self, bytes: &[u8], now: Instant, sink: &mut Sink<'_>) {
+        let Stage::Open(exchange) = &mut self.stage else {
+            return;
+        };
+        if let Some(reply) = &mut exchange.reply {
+            reply.push(bytes, &mut exchange.ledger, now, &self.rules, sink);
+            if exchange.prompt.bytes() > 0
+                && self.rules.count == CountSource::Engine
+                && exchange.ledger.input_tokens().is_some()
+            {
+                exchange.prompt = Prompt::NOT_NEEDED;
+            }
+        }
+    }
+
+    /// A slow client has paused the reading of the reply, so later instants say nothing of the engine.
+    pub fn held_up(&mut self, sink: &mut Sink<'_>) {
+        if let Stage::Open(exchange) = &mut self.stage
+            && exchange.ledger.request.streamed
+            && !exchange.ledger.is_over()
+        {
+            exchange.ledger.distrust(Skip::SlowClient, sink);
+        }
+    }
+
+    /// `None` if the request turned out not to be inference.
+    pub fn finish(mut self, ending: Ending, now: Instant, sink: &mut Sink<'_>) -> Option<Tally> {
+        self.request_end(now, sink);
+        let Stage::Open(exchange) = self.stage else {
+            return None;
+        };
+        let Exchange {
+            mut ledger,
+            prompt,
+            status,
+            reply,
+        } = exchange;
+        let verdict = match reply {
+            Some(reply) => reply.finish(ending, &mut ledger, now, &self.rules, sink),
+            None => Verdict {
+                outcome: Outcome::of_transport(status, ending),
+                unreadable: false,
+            },
+        };
+        Some(Tally::new(
+            ledger, prompt, status, &verdict, now, self.rules,
+        ))
+    }
+
+    fn open(
+        &mut self,
+        reader: RequestReader,
+        now: Instant,
+        sink: &mut Sink<'_>,
+    ) -> Option<Exchange> {
+        let (head, prompt) = reader.finish();
+        let api = self.route.api(head.has_inputs)?;
+        let request = Request {
+            api,
+            streamed: match self.route.streams {
+                Streams::IfAsked => head.stream == Some(true),
+                Streams::UnlessRefused => head.stream != Some(false),
+                Streams::Always => true,
+                Streams::Never => false,
+            },
+            choices: if api.generates() { head.choices() } else { 1 },
+            estimated_prompt_tokens: head.estimated_prompt_tokens(),
+            model: head
+                .model
+                .clone()
+                .or_else(|| model_name(self.route.model.as_deref()?)),
+        };
+        sink(Event::Opened(&request));
+        let countable = self
+            .rules
+            .tokenizers
+            .for_model(request.model.as_deref())
+            .is_some();
+        let ledger = Ledger::new(request, head.prompts(), head.echo, &self.rules, now);
+        let prompt = if countable {
+            prompt
+        } else {
+            Prompt::NOT_NEEDED
+        };
+        Some(Exchange {
+            ledger,
+            prompt,
+            status: None,
+            reply: None,
+        })
+    }
+}

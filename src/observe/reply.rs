@@ -1,0 +1,218 @@
+//! Reads the body of a 2xx reply into the ledger, and judges whether it was whole.
+
+use std::time::Instant;
+
+use http::HeaderMap;
+
+use super::dialect::{self, Dialect, Fact, Facts, Message};
+use super::framing::{self, Frame, Framer};
+use super::json::{Malformed, lossy};
+use super::ledger::Ledger;
+use super::route::Streams;
+use super::{Ending, Event, Outcome, Rules, Sink, Skip};
+
+/// One garbled event in this many changes no figure by more than 2%.
+const EVENTS_PER_TOLERATED_LOSS: u64 = 50;
+
+pub(super) struct Reply {
+    /// `None` if the body's encoding cannot be read.
+    framer: Option<Framer>,
+    messages: Messages,
+}
+
+/// What a reply came to.
+pub(super) struct Verdict {
+    pub outcome: Outcome,
+    /// Some of it could not be read.
+    pub unreadable: bool,
+}
+
+struct Messages {
+    dialect: Box<dyn Dialect>,
+    /// The request asked for a stream, and the headers did not promise one.
+    may_stream: bool,
+    understood: u64,
+    /// Not JSON objects, though they began as such.
+    garbled: u64,
+    /// Lines and messages of no known shape.
+    foreign: u64,
+    /// Nothing was understood since something was lost, so the terminator may be among the losses.
+    lost_last: bool,
+    /// The body ended inside a message.
+    cut: bool,
+}
+
+impl Reply {
+    pub fn new(
+        headers: &HeaderMap,
+        streams: Streams,
+        ledger: &mut Ledger,
+        now: Instant,
+        rules: &Rules,
+        sink: &mut Sink<'_>,
+    ) -> Self {
+        let asked_for_stream = ledger.request.streamed;
+        ledger.request.streamed = ledger.request.api.generates()
+            && (streams == Streams::Always || framing::is_stream(headers));
+        sink(Event::Accepted {
+            streamed: ledger.request.streamed,
+        });
+        let mut dialect = dialect::for_request(&ledger.request);
+        dialect.read_headers(
+            headers,
+            &mut Facts(&mut |fact| ledger.note(fact, now, rules, sink)),
+        );
+        let framer = Framer::new(headers, dialect.omit(), rules);
+        let may_stream = asked_for_stream && !ledger.request.streamed;
+        let mut messages = Messages {
+            dialect,
+            may_stream,
+            understood: 0,
+            garbled: 0,
+            foreign: 0,
+            lost_last: false,
+            cut: false,
+        };
+        if let Err(reason) = framer {
+            messages.take(Frame::Lost(reason), ledger, now, rules, sink);
+        }
+        Self {
+            framer: framer.ok(),
+            messages,
+        }
+    }
+
+    pub fn push(
+        &mut self,
+        bytes: &[u8],
+        ledger: &mut Ledger,
+        now: Instant,
+        rules: &Rules,
+        sink: &mut Sink<'_>,
+    ) {
+        if let Some(framer) = &mut self.framer {
+            framer.push(bytes, rules, &mut |frame| {
+                self.messages.take(frame, ledger, now, rules, sink)
+            });
+        }
+    }
+
+    pub fn finish(
+        mut self,
+        ending: Ending,
+        ledger: &mut Ledger,
+        now: Instant,
+        rules: &Rules,
+        sink: &mut Sink<'_>,
+    ) -> Verdict {
+        if let Some(framer) = self.framer {
+            framer.finish(&mut |frame| self.messages.take(frame, ledger, now, rules, sink));
+        }
+        let messages = self.messages;
+        let streamed = ledger.request.streamed;
+        let alien = messages.understood == 0
+            && (messages.foreign + messages.garbled > 0
+                || (!streamed && !messages.cut && !messages.lost_last));
+        let unreadable =
+            messages.garbled > 0 || (alien && (ending == Ending::Complete || messages.foreign > 0));
+        if unreadable
+            && (alien || messages.garbled * EVENTS_PER_TOLERATED_LOSS > messages.understood)
+        {
+            ledger.text.give_up(Skip::Unreadable);
+            ledger.distrust(Skip::Unreadable, sink);
+        }
+
+        let whole_document = !streamed && messages.understood > 0 && !messages.cut;
+        let outcome = match ending {
+            _ if ledger.failed => Outcome::UpstreamError,
+            _ if ledger.done.is_some() && streamed => Outcome::Ok,
+            // SDKs stop reading once they have what they need.
+            Ending::ClientLeft if whole_document || (streamed && ledger.is_over()) => Outcome::Ok,
+            Ending::ClientLeft => Outcome::ClientAbort,
+            // What cannot be read is judged by its transport alone.
+            Ending::Complete if alien || messages.lost_last || whole_document => Outcome::Ok,
+            Ending::Complete
+                if !messages.cut
+                    && (ledger.all_finished() || messages.dialect.ends_with_body()) =>
+            {
+                Outcome::Ok
+            }
+            Ending::Complete | Ending::UpstreamBroke | Ending::Unreachable | Ending::Cut => {
+                Outcome::Truncated
+            }
+        };
+        Verdict {
+            outcome,
+            unreadable,
+        }
+    }
+}
+
+impl Messages {
+    fn take(
+        &mut self,
+        frame: Frame<'_>,
+        ledger: &mut Ledger,
+        now: Instant,
+        rules: &Rules,
+        sink: &mut Sink<'_>,
+    ) {
+        let (bytes, whole) = match frame {
+            Frame::Event(bytes) => {
+                self.begin_stream(ledger, sink);
+                (bytes, None)
+            }
+            Frame::Document(bytes) => {
+                // NDJSON under the wrong content type shows itself by a first line that is not the last.
+                if self.may_stream
+                    && !ledger.request.streamed
+                    && self.dialect.promises_more(&lossy(bytes))
+                {
+                    self.begin_stream(ledger, sink);
+                }
+                (bytes, (!ledger.request.streamed).then_some(self.understood))
+            }
+            Frame::Unfinished(bytes) => (bytes, None),
+            Frame::Foreign => return self.foreign += 1,
+            Frame::Error => {
+                self.understood += 1;
+                return ledger.note(Fact::Error, now, rules, sink);
+            }
+            Frame::Lost(reason) => {
+                self.lost_last = true;
+                ledger.text.give_up(reason);
+                return ledger.distrust(reason, sink);
+            }
+        };
+        let unfinished = matches!(frame, Frame::Unfinished(_));
+        let json = lossy(bytes.trim_ascii());
+        let facts = &mut Facts(&mut |fact| ledger.note(fact, now, rules, sink));
+        let understood = match &*json {
+            "[DONE]" => {
+                facts.tell(Fact::Done);
+                Ok(self.understood > 0 || self.foreign + self.garbled == 0)
+            }
+            json if json.starts_with('{') || whole.is_some() => {
+                self.dialect.read(Message { json, whole }, facts)
+            }
+            _ if unfinished => Err(Malformed),
+            "" => return,
+            _ => Ok(false),
+        };
+        match understood {
+            Ok(true) => (self.understood, self.lost_last) = (self.understood + 1, false),
+            Ok(false) => self.foreign += 1,
+            Err(Malformed) if unfinished => self.cut = true,
+            Err(Malformed) => self.garbled += 1,
+        }
+        ledger.end_message(now, rules, sink);
+    }
+
+    /// A body that is made of events is a stream, whatever its headers said.
+    fn begin_stream(&mut self, ledger: &mut Ledger, sink: &mut Sink<'_>) {
+        if !ledger.request.streamed && ledger.request.api.generates() {
+            ledger.request.streamed = true;
+            sink(Event::Accepted { streamed: true });
+        }
+    }
+}

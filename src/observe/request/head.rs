@@ -1,0 +1,121 @@
+//! The fields of a request that say what it asks for.
+
+use super::Echo;
+use crate::observe::json::{Loose, Scanner, Shape, loose_structs, lossy, model_name};
+use crate::tokenize::BYTES_PER_TOKEN;
+
+/// More sequences than any engine runs at once.
+const MAX_SEQUENCES: u64 = 1024;
+
+#[derive(Debug, Default)]
+pub(in crate::observe) struct Head {
+    pub model: Option<String>,
+    pub stream: Option<bool>,
+    /// Set if the reply may repeat the prompt.
+    pub echo: Option<Echo>,
+    pub has_inputs: bool,
+    per_prompt: u64,
+    prompts: u64,
+    pub(super) text_bytes: u64,
+}
+
+loose_structs! {
+    /// SGLang's `sampling_params` and Gemini's `generationConfig`.
+    struct Sampling { n, candidate_count as "candidate_count" | "candidateCount" }
+    /// TGI's `parameters`.
+    struct Parameters { return_full_text }
+}
+
+/// A head while it is being read.
+#[derive(Default)]
+struct Reading<'a> {
+    head: Head,
+    prompt: Loose<'a>,
+    asks_for_echo: bool,
+    /// Triton's vLLM backend repeats the prompt without being asked.
+    may_echo: bool,
+}
+
+impl Head {
+    pub(super) fn read(json: &[u8]) -> Self {
+        let json = lossy(json);
+        let mut reading = Reading::default();
+        // Fields are stored as they are met, so a fault loses only those after it.
+        let _ = Scanner::new(&json).object(|key, scanner| {
+            let mut value = Loose::default();
+            value.fill(scanner).map(|()| reading.note(key, value))
+        });
+        let Reading {
+            mut head,
+            prompt,
+            asks_for_echo,
+            may_echo,
+        } = reading;
+        if asks_for_echo || (may_echo && head.stream != Some(true)) {
+            head.echo = Some(Echo::new(prompt, asks_for_echo));
+        }
+        head
+    }
+
+    /// Whether this top-level key is worth keeping from a body that is too large to keep whole.
+    pub(super) fn needs(key: &[u8]) -> bool {
+        matches!(
+            key,
+            b"model"
+                | b"stream"
+                | b"echo"
+                | b"parameters"
+                | b"n"
+                | b"n_cmpl"
+                | b"sampling_params"
+                | b"generationConfig"
+                | b"generation_config"
+        )
+    }
+
+    /// How many prompts the request holds.
+    pub fn prompts(&self) -> u32 {
+        self.prompts.clamp(1, MAX_SEQUENCES) as u32
+    }
+
+    /// How many sequences it asks for, over all its prompts.
+    pub fn choices(&self) -> u32 {
+        (self.per_prompt.max(1) * u64::from(self.prompts())).min(MAX_SEQUENCES) as u32
+    }
+
+    pub fn estimated_prompt_tokens(&self) -> u64 {
+        self.text_bytes / BYTES_PER_TOKEN
+    }
+}
+
+impl<'a> Reading<'a> {
+    fn note(&mut self, key: &str, value: Loose<'a>) {
+        match key {
+            "model" => self.head.model = model_name(&value.text()),
+            "stream" => self.head.stream = value.flag(),
+            "echo" => self.asks_for_echo = value.flag() == Some(true),
+            "parameters" => {
+                self.asks_for_echo =
+                    value.fields::<Parameters>().return_full_text.flag() == Some(true)
+            }
+            "text_input" => (self.prompt, self.may_echo) = (value, true),
+            "inputs" => (self.prompt, self.head.has_inputs) = (value, true),
+            "n" | "n_cmpl" => self.head.per_prompt = value.count().unwrap_or(1),
+            "sampling_params" | "generationConfig" | "generation_config" => {
+                let sampling: Sampling = value.fields();
+                self.head.per_prompt = sampling.n.or(sampling.candidate_count).count().unwrap_or(1);
+            }
+            "prompt" | "text" | "input_ids" => {
+                self.prompt = self.prompt.or(value);
+                // A list of numbers is one prompt, as token ids.
+                let (mut items, mut ids) = (0, false);
+                value.each(|item: Loose| {
+                    items += 1;
+                    ids |= item.number().is_some();
+                });
+                self.head.prompts = self.head.prompts.max(if ids { 1 } else { items });
+            }
+            _ => {}
+        }
+    }
+}

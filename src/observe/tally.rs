@@ -1,0 +1,221 @@
+//! Settles a finished request's figures.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::dialect::Usage;
+use super::ledger::Ledger;
+use super::reply::Verdict;
+use super::request::Prompt;
+use super::speed::{Shown, output_speed};
+use super::{Count, CountSource, Outcome, Rules, Skip, Summary};
+
+/// A request that has ended, with any text that the tokenizer has yet to count.
+#[derive(Debug)]
+pub struct Tally {
+    ledger: Ledger,
+    engine: Usage,
+    prompt: Prompt,
+    status: Option<u16>,
+    outcome: Outcome,
+    duration: Duration,
+    skips: Vec<Skip>,
+    rules: Arc<Rules>,
+}
+
+impl Tally {
+    pub(super) fn new(
+        ledger: Ledger,
+        prompt: Prompt,
+        status: Option<u16>,
+        verdict: &Verdict,
+        now: Instant,
+        rules: Arc<Rules>,
+    ) -> Self {
+        let mut tally = Self {
+            engine: ledger.engine_counts(),
+            prompt,
+            status,
+            outcome: verdict.outcome,
+            duration: ledger
+                .done
+                .unwrap_or(now)
+                .saturating_duration_since(ledger.opened),
+            skips: ledger
+                .fault
+                .into_iter()
+                .chain(verdict.unreadable.then_some(Skip::Unreadable))
+                .collect(),
+            ledger,
+            rules,
+        };
+        if !tally.was_accepted() || tally.by_engine().input.is_some() {
+            tally.prompt = Prompt::NOT_NEEDED;
+        }
+        tally
+    }
+
+    /// How much text `settle` has to tokenize, which is what it costs.
+    pub fn uncounted_bytes(&self) -> usize {
+        self.prompt.bytes() + self.ledger.text.deferred_bytes()
+    }
+
+    /// Settles without tokenizing any more, for when the tokenizer is behind.
+    pub fn settle_in_haste(mut self) -> Summary {
+        if self.ledger.text.deferred_bytes() > 0 {
+            self.ledger.text.give_up(Skip::TokenizerBacklog);
+        }
+        if self.prompt.bytes() > 0 {
+            self.prompt = Prompt::Dropped(Skip::TokenizerBacklog);
+        }
+        self.settle()
+    }
+
+    pub fn settle(mut self) -> Summary {
+        let by_engine = self.by_engine();
+        let input = self
+            .was_accepted()
+            .then(|| count(by_engine.input, || self.count_prompt()));
+        let input = input.and_then(|input| keep(input, &mut self.skips));
+        let has_output = self.was_accepted() && self.ledger.request.api.generates();
+        let shown = self.ledger.shown();
+        let Ledger {
+            request,
+            text,
+            times,
+            engine: engine_timings,
+            fault,
+            ..
+        } = self.ledger;
+        let text = text.count();
+        let output = has_output.then(|| count(by_engine.output, || text.map(|text| text.all)));
+        // A reply that failed before any output is no sample of a reply's length.
+        let due =
+            self.outcome == Outcome::Ok || shown.all.total.events > 0 || by_engine.output.is_some();
+        let output = output
+            .filter(|_| due)
+            .and_then(|output| keep(output, &mut self.skips));
+        let reasoning = output.and_then(|output| match output.source {
+            CountSource::Engine => self
+                .engine
+                .reasoning
+                .map(|tokens| tokens.min(output.tokens)),
+            CountSource::Tokenizer => text.ok().map(|text| text.reasoning),
+        });
+        let cached = by_engine
+            .input
+            .zip(by_engine.cached)
+            .map(|(input, cached)| cached.min(input));
+
+        let succeeded = self.outcome == Outcome::Ok;
+        let speed = (has_output && request.streamed && due).then(|| match fault {
+            Some(fault) => Err(fault),
+            None if succeeded => output_speed(&shown, self.engine, text, self.rules.count),
+            None => Err(Skip::Incomplete),
+        });
+        let output_speed = speed.and_then(|speed| keep(speed, &mut self.skips));
+        let timed_to_the_end = succeeded && fault != Some(Skip::SlowClient);
+        let uncached = by_engine
+            .input
+            .zip(cached)
+            .map(|(input, cached)| input - cached);
+        // Reasoning that was never shown is in the wait for the first token, and is not prefill.
+        let waited_for_prefill = self.engine.reasoning.unwrap_or(0) == 0 || shown.has_reasoning();
+
+        self.skips.sort_unstable();
+        self.skips.dedup();
+        Summary {
+            status: self.status,
+            outcome: self.outcome,
+            input,
+            output,
+            cached_input_tokens: cached,
+            reasoning_tokens: reasoning,
+            duration: self.duration,
+            time_to_first_token: times.first_output,
+            time_to_first_answer: times.first_answer,
+            longest_gap: times.longest_gap,
+            abandoned_wait: (self.outcome == Outcome::ClientAbort && shown.all.total.events == 0)
+                .then_some(self.duration),
+            output_speed,
+            end_to_end_speed: per_second(
+                output
+                    .filter(|_| timed_to_the_end)
+                    .map(|output| output.tokens),
+                Some(self.duration),
+            ),
+            prompt_speed: per_second(uncached.filter(|_| waited_for_prefill), times.first_output),
+            engine: engine_timings,
+            output_events: if request.streamed {
+                shown.all.total.events
+            } else {
+                0
+            },
+            estimate_ratio: text
+                .ok()
+                .filter(|_| succeeded)
+                .and_then(|text| estimate_ratio(text.all, self.engine, &shown)),
+            skips: self.skips,
+            request,
+        }
+    }
+
+    /// A request that the engine refused did no work, and has no counts.
+    fn was_accepted(&self) -> bool {
+        matches!(self.status, Some(200..300))
+    }
+
+    /// The engine's counts, unless the operator asked for the tokenizer's.
+    fn by_engine(&self) -> Usage {
+        match self.rules.count {
+            CountSource::Engine => self.engine,
+            CountSource::Tokenizer => Usage::default(),
+        }
+    }
+
+    fn count_prompt(&self) -> Result<u64, Skip> {
+        let vocabulary = self
+            .rules
+            .tokenizers
+            .for_model(self.ledger.request.model.as_deref());
+        self.prompt.count(vocabulary.ok_or(Skip::NoCount)?)
+    }
+}
+
+fn count(
+    by_engine: Option<u64>,
+    tokenize: impl FnOnce() -> Result<u64, Skip>,
+) -> Result<Count, Skip> {
+    Ok(match by_engine {
+        Some(tokens) => Count {
+            tokens,
+            source: CountSource::Engine,
+        },
+        None => Count {
+            tokens: tokenize()?,
+            source: CountSource::Tokenizer,
+        },
+    })
+}
+
+/// Tool calls are left out, since their markup is hidden in any vocabulary.
+fn estimate_ratio(tokenized: u64, engine: Usage, shown: &Shown) -> Option<f64> {
+    let hidden_reasoning = engine
+        .reasoning
+        .filter(|_| !shown.has_reasoning())
+        .unwrap_or(0);
+    let visible = engine
+        .output?
+        .checked_sub(hidden_reasoning + shown.stop_tokens)?;
+    (!shown.has_tool_calls && tokenized > 0 && visible > 0)
+        .then(|| tokenized as f64 / visible as f64)
+}
+
+/// The figure, or else nothing and a note of why.
+fn keep<T>(figure: Result<T, Skip>, skips: &mut Vec<Skip>) -> Option<T> {
+    figure.map_err(|reason| skips.push(reason)).ok()
+}
+
+fn per_second(tokens: Option<u64>, time: Option<Duration>) -> Option<f64> {
+    Some(tokens? as f64 / time?.as_secs_f64()).filter(|speed| speed.is_normal())
+}

@@ -1,0 +1,177 @@
+//! Counts the text that a reply shows, each choice's fields apart, as if each were tokenized whole.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use smallvec::SmallVec;
+
+use super::budget::Buffer;
+use super::dialect::Field;
+use super::json::lossy;
+use super::{Rules, Skip};
+use crate::tokenize::{BYTES_PER_TOKEN, IncrementalCount, Vocabulary};
+
+/// Text is tokenized on the forwarding path only this fast, which is several times any engine's
+/// speed, and only this much at once. The rest waits for the end of the request.
+const INLINE_BYTES_PER_SECOND: f64 = 32_768.0;
+const INLINE_BYTES_AT_ONCE: usize = 4_096;
+/// Texts that are counted side by side. A further one closes the oldest.
+const MAX_OPEN_TEXTS: usize = 256;
+/// Without a vocabulary, an event up to this long is taken for one token.
+const ONE_TOKEN_BYTES: usize = 16;
+
+/// The tokenizer's count of a reply.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct TextCount {
+    pub all: u64,
+    pub reasoning: u64,
+}
+
+#[derive(Debug)]
+pub(super) struct VisibleText {
+    /// Why there will be no count, once that is known.
+    vocabulary: Result<Arc<Vocabulary>, Skip>,
+    open: SmallVec<[Text; 1]>,
+    closed: TextCount,
+    allowance: usize,
+    allowance_at: Instant,
+}
+
+#[derive(Debug)]
+struct Text {
+    choice: u64,
+    field: Field,
+    counted: IncrementalCount,
+    /// What follows `counted`, left for later.
+    deferred: Buffer,
+}
+
+impl VisibleText {
+    pub fn new(vocabulary: Option<Arc<Vocabulary>>, now: Instant) -> Self {
+        Self {
+            vocabulary: vocabulary.ok_or(Skip::NoCount),
+            open: SmallVec::new(),
+            closed: TextCount::default(),
+            allowance: INLINE_BYTES_AT_ONCE,
+            allowance_at: now,
+        }
+    }
+
+    /// Takes a fragment, and estimates its tokens for the live counters.
+    pub fn push(
+        &mut self,
+        choice: u64,
+        field: Field,
+        fragment: &str,
+        now: Instant,
+        rules: &Rules,
+    ) -> u64 {
+        let inline = self.spend(fragment.len(), now);
+        let Ok(vocabulary) = &self.vocabulary else {
+            return estimate_by_length(fragment);
+        };
+        // A trailing space belongs to the next token.
+        let estimate = if inline {
+            vocabulary.count(fragment.strip_suffix(' ').unwrap_or(fragment))
+        } else {
+            estimate_by_length(fragment)
+        };
+
+        let known = self
+            .open
+            .iter()
+            .rposition(|text| (text.choice, text.field) == (choice, field));
+        if known.is_none() && self.open.len() == MAX_OPEN_TEXTS {
+            let oldest = self.open.remove(0);
+            if !oldest.deferred.is_empty() {
+                self.give_up(Skip::TooLarge);
+                return estimate;
+            }
+            oldest.add_to(&mut self.closed, vocabulary);
+        }
+        let position = known.unwrap_or_else(|| {
+            let deferred = rules.text_budget.buffer(rules.max_observed_bytes);
+            self.open.reserve_exact(1);
+            self.open.push(Text {
+                choice,
+                field,
+                counted: IncrementalCount::default(),
+                deferred,
+            });
+            self.open.len() - 1
+        });
+        let text = &mut self.open[position];
+        if inline && text.deferred.len() <= self.allowance {
+            // After a burst the stream catches up, if it can, and holds nothing again.
+            self.allowance -= text.deferred.len();
+            text.catch_up(vocabulary);
+            text.counted.push(fragment, vocabulary);
+        } else if text.deferred.push(fragment.as_bytes()).is_err() {
+            self.give_up(Skip::TooLarge);
+        }
+        estimate
+    }
+
+    /// Some text is missing, so no count would be right.
+    pub fn give_up(&mut self, reason: Skip) {
+        if self.vocabulary.is_ok() {
+            (self.vocabulary, self.open) = (Err(reason), SmallVec::new());
+        }
+    }
+
+    /// How much text `count` still has to tokenize, beyond a piece for each field.
+    pub fn deferred_bytes(&self) -> usize {
+        self.open.iter().map(|text| text.deferred.len()).sum()
+    }
+
+    pub fn count(mut self) -> Result<TextCount, Skip> {
+        let vocabulary = self.vocabulary?;
+        for text in self.open {
+            text.add_to(&mut self.closed, &vocabulary);
+        }
+        Ok(self.closed)
+    }
+
+    fn spend(&mut self, bytes: usize, now: Instant) -> bool {
+        let elapsed = now.saturating_duration_since(self.allowance_at);
+        if elapsed >= Duration::from_millis(1) {
+            let earned = (elapsed.as_secs_f64() * INLINE_BYTES_PER_SECOND) as usize;
+            (self.allowance, self.allowance_at) = (
+                self.allowance
+                    .saturating_add(earned)
+                    .min(INLINE_BYTES_AT_ONCE),
+                now,
+            );
+        }
+        self.allowance
+            .checked_sub(bytes)
+            .map(|left| self.allowance = left)
+            .is_some()
+    }
+}
+
+impl Text {
+    fn catch_up(&mut self, vocabulary: &Vocabulary) {
+        if !self.deferred.is_empty() {
+            self.counted.push(&lossy(&self.deferred), vocabulary);
+            self.deferred.clear();
+        }
+    }
+
+    fn add_to(mut self, count: &mut TextCount, vocabulary: &Vocabulary) {
+        self.catch_up(vocabulary);
+        let tokens = self.counted.total(vocabulary);
+        count.all += tokens;
+        if self.field == Field::Reasoning {
+            count.reasoning += tokens;
+        }
+    }
+}
+
+fn estimate_by_length(fragment: &str) -> u64 {
+    if fragment.len() <= ONE_TOKEN_BYTES {
+        1
+    } else {
+        fragment.len() as u64 / BYTES_PER_TOKEN
+    }
+}

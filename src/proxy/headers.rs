@@ -1,0 +1,224 @@
+//! What changes in a message's head on its way through (RFC 9110 section 7.6).
+
+use std::net::IpAddr;
+
+use http::header::{
+    CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, EXPECT, HOST, TE, TRAILER, TRANSFER_ENCODING,
+    UPGRADE, VIA,
+};
+use http::uri::Authority;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Version, request, response};
+
+use super::failure::Failure;
+
+const HOP_BY_HOP: [HeaderName; 6] = [
+    CONNECTION,
+    HeaderName::from_static("keep-alive"),
+    HeaderName::from_static("proxy-connection"),
+    TE,
+    TRANSFER_ENCODING,
+    UPGRADE,
+];
+
+/// The items of a comma-separated field, over all its lines.
+fn items<'a>(
+    headers: &'a HeaderMap,
+    name: &HeaderName,
+) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+    let lines = headers.get_all(name).into_iter();
+    lines.flat_map(|line| {
+        line.as_bytes()
+            .split(|&byte| byte == b',')
+            .map(<[u8]>::trim_ascii)
+    })
+}
+
+fn lists(headers: &HeaderMap, name: &HeaderName, item: &str) -> bool {
+    items(headers, name).any(|listed| listed.eq_ignore_ascii_case(item.as_bytes()))
+}
+
+/// Removing `Transfer-Encoding` is only sound if hyper has undone all that it names.
+fn has_plain_framing(headers: &HeaderMap) -> bool {
+    let mut codings = items(headers, &TRANSFER_ENCODING);
+    let first = codings.next();
+    first.is_none_or(|coding| coding.eq_ignore_ascii_case(b"chunked")) && codings.next().is_none()
+}
+
+pub fn is_chunked(headers: &HeaderMap) -> bool {
+    headers.contains_key(TRANSFER_ENCODING) && has_plain_framing(headers)
+}
+
+pub fn asks_to_close(headers: &HeaderMap) -> bool {
+    lists(headers, &CONNECTION, "close")
+}
+
+/// Whether this reply's body goes to an HTTP/1.1 client as chunks and nothing else.
+pub fn is_plain_stream(head: &response::Parts) -> bool {
+    head.status == StatusCode::OK
+        && !head.headers.contains_key(CONTENT_LENGTH)
+        && !head.headers.contains_key(TRAILER)
+}
+
+/// For a chunked reply. One that also gives a length may have been misread on the way.
+pub fn keeps_alive(head: &response::Parts) -> bool {
+    !asks_to_close(&head.headers) && !head.headers.contains_key(CONTENT_LENGTH)
+}
+
+fn remove_hop_by_hop(headers: &mut HeaderMap) {
+    if headers.contains_key(TRANSFER_ENCODING) {
+        headers.remove(CONTENT_LENGTH);
+    }
+    let named: Vec<_> = items(headers, &CONNECTION)
+        .filter_map(|name| HeaderName::from_bytes(name).ok())
+        // Naming the length must not change where the message ends.
+        .filter(|name| name != CONTENT_LENGTH)
+        .collect();
+    for name in named.iter().chain(&HOP_BY_HOP) {
+        headers.remove(name);
+    }
+}
+
+fn keep_upgrade(headers: &mut HeaderMap, protocol: HeaderValue) {
+    headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
+    headers.insert(UPGRADE, protocol);
+}
+
+/// Turns away a request that the upstream could read differently than we do.
+pub fn check_request(head: &request::Parts) -> Result<(), Failure> {
+    if head.method == Method::CONNECT {
+        let message = "CONNECT is not supported: this is not a forward proxy";
+        return Err(Failure::new(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "bad_request",
+            message,
+        ));
+    }
+    if !has_plain_framing(&head.headers) {
+        let message = "the only supported transfer coding is chunked";
+        return Err(Failure::new(
+            StatusCode::NOT_IMPLEMENTED,
+            "bad_request",
+            message,
+        ));
+    }
+    if head.headers.get_all(HOST).iter().nth(1).is_some() {
+        return Err(Failure::bad_request("the request has two Host headers"));
+    }
+    if host(&head.headers).is_some_and(|host| Authority::try_from(host.as_bytes()).is_err()) {
+        return Err(Failure::bad_request("the Host header is not a host"));
+    }
+    Ok(())
+}
+
+fn host(headers: &HeaderMap) -> Option<&HeaderValue> {
+    headers.get(HOST).filter(|host| !host.is_empty())
+}
+
+/// The host that the client asked for. An authority in the target wins (RFC 9112 section 3.2.2).
+pub fn asked_host(head: &request::Parts) -> Option<HeaderValue> {
+    match head.uri.authority() {
+        Some(authority) => authority.as_str().rsplit('@').next()?.try_into().ok(),
+        None => host(&head.headers).cloned(),
+    }
+}
+
+pub fn is_grpc(head: &request::Parts) -> bool {
+    head.version == Version::HTTP_2
+        && head.headers.get(CONTENT_TYPE).is_some_and(|value| {
+            let value = value.as_bytes();
+            value.starts_with(b"application/grpc") && !value.starts_with(b"application/grpc-web")
+        })
+}
+
+/// Leaves `Upgrade` in place only if the request may become a tunnel.
+pub fn prepare_request(head: &mut request::Parts, has_body: bool) {
+    let headers = &mut head.headers;
+    let wants_trailers = lists(headers, &TE, "trailers");
+    // Java's client offers h2c with every request. Such a tunnel would hide all later traffic.
+    let upgrades = head.version == Version::HTTP_11
+        && !has_body
+        && lists(headers, &CONNECTION, "upgrade")
+        && !lists(headers, &UPGRADE, "h2c");
+    let upgrade = headers.get(UPGRADE).filter(|_| upgrades).cloned();
+
+    remove_hop_by_hop(headers);
+    // hyper answers `100-continue` itself as soon as the body is read.
+    headers.remove(EXPECT);
+    if wants_trailers {
+        headers.insert(TE, HeaderValue::from_static("trailers"));
+    }
+    if let Some(protocol) = upgrade {
+        keep_upgrade(headers, protocol);
+    }
+}
+
+pub struct Origin {
+    pub address: IpAddr,
+    pub tls: bool,
+    pub host: Option<HeaderValue>,
+}
+
+/// `X-Forwarded-For` and `Via` grow by one hop. The other two keep what an earlier proxy said.
+pub fn add_forwarding(head: &mut request::Parts, origin: Origin) {
+    let via = match head.version {
+        Version::HTTP_10 => "1.0 toktach",
+        Version::HTTP_2 => "2 toktach",
+        _ => "1.1 toktach",
+    };
+    let headers = &mut head.headers;
+    extend_list(headers, VIA, via);
+    let address = origin.address.to_canonical().to_string();
+    extend_list(
+        headers,
+        HeaderName::from_static("x-forwarded-for"),
+        &address,
+    );
+    let scheme = HeaderValue::from_static(if origin.tls { "https" } else { "http" });
+    headers.entry("x-forwarded-proto").or_insert(scheme);
+    if let Some(host) = origin.host {
+        headers.entry("x-forwarded-host").or_insert(host);
+    }
+}
+
+fn extend_list(headers: &mut HeaderMap, name: HeaderName, item: &str) {
+    let earlier = headers.get_all(&name).iter().map(HeaderValue::as_bytes);
+    let all: Vec<_> = earlier.chain([item.as_bytes()]).collect();
+    if let Ok(list) = HeaderValue::from_bytes(&all.join(&b", "[..])) {
+        headers.insert(name, list);
+    }
+}
+
+/// Fails if the reply cannot be passed on without changing its meaning.
+pub fn check_reply(head: &response::Parts, upgrade_offered: bool) -> Result<(), Failure> {
+    if head.status == StatusCode::SWITCHING_PROTOCOLS && !upgrade_offered {
+        return Err(Failure::no_reply("it switched protocols unasked"));
+    }
+    if !has_plain_framing(&head.headers) {
+        return Err(Failure::no_reply("its transfer coding is not chunked"));
+    }
+    Ok(())
+}
+
+/// llama.cpp closes the connection just after each stream, though it promises to keep it. A
+/// request sent in between is lost, and could not be sent again.
+pub fn closes_unannounced(reply: &HeaderMap) -> bool {
+    !reply.contains_key(CONTENT_LENGTH)
+        && reply
+            .get(http::header::SERVER)
+            .is_some_and(|server| server.as_bytes().starts_with(b"llama.cpp"))
+}
+
+pub fn prepare_reply(head: &mut response::Parts) {
+    let switches = head.status == StatusCode::SWITCHING_PROTOCOLS;
+    let upgrade = head.headers.get(UPGRADE).filter(|_| switches).cloned();
+    remove_hop_by_hop(&mut head.headers);
+    if let Some(protocol) = upgrade {
+        keep_upgrade(&mut head.headers, protocol);
+    }
+    // hyper lowers this for an HTTP/1.0 client.
+    head.version = Version::HTTP_11;
+}
+
+pub fn ask_to_close(headers: &mut HeaderMap) {
+    headers.insert(CONNECTION, HeaderValue::from_static("close"));
+}

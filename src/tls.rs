@@ -1,0 +1,100 @@
+//! Reads certificates and keys, for every part that speaks TLS.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read {}: {cause}", path.display())]
+    Unreadable {
+        path: PathBuf,
+        cause: std::io::Error,
+    },
+    #[error("{} holds no usable {wanted} in PEM format", path.display())]
+    NotPem { path: PathBuf, wanted: &'static str },
+    #[error("this system has no root certificates; install them, or name a CA file")]
+    NoSystemRoots,
+    #[error(transparent)]
+    Refused(#[from] rustls::Error),
+}
+
+/// A PEM file's text, however an editor saved it. PEM is ASCII, so dropping all else takes
+/// out byte-order marks and the padding of UTF-16.
+pub fn read_pem(path: &Path) -> Result<Vec<u8>, Error> {
+    let mut bytes = std::fs::read(path).map_err(|cause| Error::Unreadable {
+        path: path.to_owned(),
+        cause,
+    })?;
+    bytes.retain(|byte| (1..128).contains(byte));
+    Ok(bytes)
+}
+
+fn not_pem(path: &Path, wanted: &'static str) -> Error {
+    let path = path.to_owned();
+    Error::NotPem { path, wanted }
+}
+
+/// At least one.
+pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
+    match CertificateDer::pem_slice_iter(&read_pem(path)?).collect::<Result<Vec<_>, _>>() {
+        Ok(certificates) if !certificates.is_empty() => Ok(certificates),
+        _ => Err(not_pem(path, "certificate")),
+    }
+}
+
+pub fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, Error> {
+    PrivateKeyDer::from_pem_slice(&read_pem(path)?).map_err(|_| not_pem(path, "private key"))
+}
+
+/// The certificates in `ca`, or else the system's.
+pub fn roots(ca: Option<&Path>) -> Result<RootCertStore, Error> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(match ca {
+        Some(path) => certificates(path)?,
+        None => rustls_native_certs::load_native_certs().certs,
+    });
+    match (roots.is_empty(), ca) {
+        (false, _) => Ok(roots),
+        (true, Some(path)) => Err(not_pem(path, "certificate")),
+        (true, None) => Err(Error::NoSystemRoots),
+    }
+}
+
+#[expect(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but is far lighter to build than aws-lc"
+)]
+pub fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+/// `identity` is a certificate file and its key's, for mutual TLS.
+pub fn client_config(
+    roots: RootCertStore,
+    identity: Option<(&Path, &Path)>,
+) -> Result<ClientConfig, Error> {
+    let builder = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots);
+    Ok(match identity {
+        Some((chain, key)) => {
+            builder.with_client_auth_cert(certificates(chain)?, private_key(key)?)?
+        }
+        None => builder.with_no_client_auth(),
+    })
+}
+
+pub fn server_config(
+    chain: Vec<CertificateDer<'static>>,
+    key: PrivateKeyDer<'static>,
+) -> Result<ServerConfig, rustls::Error> {
+    ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(chain, key)
+}

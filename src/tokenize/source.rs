@@ -1,0 +1,35 @@
+//! Where a vocabulary comes from.
+
+use std::convert::Infallible;
+use std::fmt;
+use std::str::FromStr;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Source {
+    O200kBase,
+    Cl100kBase,
+    /// A `tokenizer.json`, its folder, or a model in the local Hugging Face cache.
+    HuggingFace(String),
+}
+
+impl FromStr for Source {
+    type Err = Infallible;
+
+    fn from_str(text: &str) -> Result<Self, Infallible> {
+        Ok(match text.to_ascii_lowercase().replace('-', "_").as_str() {
+            "o200k_base" | "o200k" => Self::O200kBase,
+            "cl100k_base" | "cl100k" => Self::Cl100kBase,
+            _ => Self::HuggingFace(text.to_owned()),
+        })
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::O200kBase => "o200k_base",
+            Self::Cl100kBase => "cl100k_base",
+            Self::HuggingFace(location) => location,
+        })
+    }
+}
