@@ -1,0 +1,232 @@
+"""Is it fast now?"""
+
+from layout import dashboard
+from panels import NUMBER, SECONDS, SHARE, SPEED, graph, heatmap, stat
+from promql import FAILED, MODELS, OVER_TIME, POOLS, RECENT, SIDECARS, ratio, selector, total
+
+_SPEED = "output_tokens_per_second"
+_TTFT = "time_to_first_token_seconds"
+_GAP = "inter_token_latency_seconds"
+
+_ALERTS = f'ALERTS{{alertname=~"Toktach.+", alertstate="firing", {POOLS}, model=~"$model|"}}'
+
+_SPEEDS_NOW = [
+    stat(
+        "Per request: median",
+        "The speed that one user sees once output has begun. Requests that ended in the last 5 minutes.",
+        SPEED,
+        RECENT.quantile(0.5, _SPEED),
+    ),
+    stat(
+        "Per request: slowest 5%",
+        "p5 of the same requests: for a speed, the bad tail is the low one.",
+        SPEED,
+        RECENT.quantile(0.05, _SPEED),
+    ),
+    stat(
+        "All streams together",
+        "Live output of all open streams, summed: 100 users at 30 tok/s each make 3,000. No user sees this speed.",
+        SPEED,
+        OVER_TIME.rate("streamed_tokens_total"),
+        [(0, "blue")],
+    ),
+    stat(
+        "All requests, per GPU",
+        "Output tokens per second for each GPU, over the last 5 minutes. Only sidecars started with --gpus count.",
+        SPEED,
+        RECENT.per_gpu(),
+        [(0, "blue")],
+        absent="needs --gpus",
+    ),
+    stat(
+        "First token: median",
+        "From a request's arrival to its first output of any kind, queueing included. Last 5 minutes.",
+        SECONDS,
+        RECENT.quantile(0.5, _TTFT),
+    ),
+    stat(
+        "First token: slowest 5%",
+        "p95 of the same. Clients that gave up first are not in it: see Abandoned waits.",
+        SECONDS,
+        RECENT.quantile(0.95, _TTFT),
+    ),
+]
+
+_HEALTH_NOW = [
+    stat(
+        "Goodput",
+        "The share of the last 5 minutes' requests that succeeded and met the targets for speed and first token.",
+        SHARE,
+        RECENT.share("slo_requests_total", 'met="true"', 'objective="all"'),
+        [(0, "red"), (0.9, "orange"), (0.95, "green")],
+    ),
+    stat(
+        "Failed requests",
+        "Engine errors, truncated replies, an unreachable engine and 429s, as a share of the last 5 minutes' requests.",
+        SHARE,
+        RECENT.share("requests_total", FAILED),
+        [(0, "green"), (0.01, "orange"), (0.05, "red")],
+    ),
+    stat(
+        "Open requests",
+        "Requests that are waiting or decoding at this moment.",
+        NUMBER,
+        total(selector("requests_in_flight", MODELS)),
+    ),
+    stat(
+        "Stalled streams",
+        "Open streams that have been silent for longer than the sidecar's stall limits.",
+        NUMBER,
+        total(selector("stalled_streams", MODELS)),
+        [(0, "green"), (1, "red")],
+    ),
+    stat(
+        "Longest silence",
+        "How long the quietest open stream has sent no output. Pings do not count as output.",
+        SECONDS,
+        f"max({selector('longest_silence_seconds', MODELS)})",
+    ),
+    stat(
+        "Firing alerts",
+        "toktach's alerts that fire now, for any instance. Zero is shown only where the rules are loaded.",
+        NUMBER,
+        f"count({_ALERTS}) or 0 * count(objective:toktach_slo_target:ratio)",
+        [(0, "green"), (1, "red")],
+        absent="no rules",
+    ),
+]
+
+_THROUGHPUT = [
+    graph(
+        "Per request: what one user sees",
+        "One sample for each streamed reply that ended well, without its wait for the first token. It falls as the"
+        " batch grows, with nothing wrong: the Regression dashboard tells load from a slower engine.",
+        SPEED,
+        {
+            "median": OVER_TIME.quantile(0.5, _SPEED),
+            "slowest 5% (p5)": OVER_TIME.quantile(0.05, _SPEED),
+            "target": f"max({selector('slo_output_speed_target_tokens_per_second', SIDECARS)})",
+        },
+    ),
+    graph(
+        "All requests together: what the engines produce",
+        "Summed over users and replicas. The live line is an estimate that moves while streams are open. The settled"
+        " line includes non-streamed replies and hidden tokens, and moves when requests end: plan capacity by it.",
+        SPEED,
+        {
+            "streamed, live": OVER_TIME.rate("streamed_tokens_total"),
+            "all, settled": OVER_TIME.rate("output_tokens_total"),
+            "all, settled, per GPU": OVER_TIME.per_gpu(),
+        },
+    ),
+]
+
+_BY_MODEL = [
+    graph(
+        "Per request, by model",
+        "The median output speed of each model's streamed replies.",
+        SPEED,
+        {"{{model}}": OVER_TIME.quantile(0.5, _SPEED, by="model")},
+    ),
+    graph(
+        "Per request, end to end",
+        "Output tokens over a request's whole duration, waiting included. The only speed of a non-streamed reply.",
+        SPEED,
+        {
+            "median": OVER_TIME.quantile(0.5, "end_to_end_tokens_per_second"),
+            "slowest 5% (p5)": OVER_TIME.quantile(0.05, "end_to_end_tokens_per_second"),
+        },
+    ),
+    graph(
+        "All streams together, by model",
+        "Each model's part of the live output.",
+        SPEED,
+        {"{{model}}": OVER_TIME.rate("streamed_tokens_total", by="model")},
+        stacked=True,
+    ),
+]
+
+_LATENCY = [
+    graph(
+        "Time to first token",
+        "To the first output of any kind. For a reasoning model, the answer itself begins later.",
+        SECONDS,
+        {
+            "median": OVER_TIME.quantile(0.5, _TTFT),
+            "p95": OVER_TIME.quantile(0.95, _TTFT),
+            "first answer token, median": OVER_TIME.quantile(0.5, "time_to_first_answer_token_seconds"),
+            "target": f"min({selector('slo_time_to_first_token_target_seconds', SIDECARS)})",
+        },
+    ),
+    graph(
+        "Inter-token latency",
+        "Gaps between bursts of output, as a reader feels them. A burst can hold several tokens.",
+        SECONDS,
+        {"median": OVER_TIME.quantile(0.5, _GAP), "p99": OVER_TIME.quantile(0.99, _GAP)},
+    ),
+    heatmap(
+        "Inter-token latency: all gaps",
+        "Gaps per second, by length. A second band above the first is usually other requests' prefill.",
+        SECONDS,
+        OVER_TIME.buckets(_GAP),
+    ),
+]
+
+_OUTCOMES = [
+    graph(
+        "Requests that meet their targets",
+        "For each target, of the requests that could be judged by it. `all` is goodput: no failure and no miss.",
+        SHARE,
+        {"{{objective}}": OVER_TIME.share("slo_requests_total", 'met="true"', by="objective")},
+    ),
+    graph(
+        "Requests by outcome",
+        "Inference requests, as they end. `rejected` and `client_abort` are the client's doing.",
+        "reqps",
+        {"{{outcome}}": OVER_TIME.rate("requests_total", by="outcome") + " > 0"},
+        stacked=True,
+    ),
+    graph(
+        "Error budget burn, over 1 hour",
+        "At 1, the dashed line, a budget lasts exactly as long as it should. The worst pool, for all instances.",
+        NUMBER,
+        {"{{objective}}": f'max by (objective) (pool:toktach_slo_burn:rate1h{{{POOLS}, model=~"$model"}})'},
+        line_at=1,
+    ),
+]
+
+_STREAMS = [
+    graph(
+        "Open requests",
+        "A growing `waiting` is a queue in the engine, or non-streamed requests, which wait to their end.",
+        NUMBER,
+        {"{{phase}}": total(selector("requests_in_flight", MODELS), "phase")},
+        stacked=True,
+    ),
+    graph(
+        "Stalled streams",
+        "Streams that are silent for too long, before their first token or after it. They show while they hang.",
+        NUMBER,
+        {"{{phase}}": total(selector("stalled_streams", MODELS), "phase")},
+        stacked=True,
+    ),
+    graph(
+        "Abandoned waits",
+        "The share of requests whose client left before the first token. When it rises, the time to first token"
+        " looks better than it is.",
+        SHARE,
+        {"abandoned": ratio(OVER_TIME.count("abandoned_wait_seconds"), OVER_TIME.rate("requests_total"))},
+    ),
+]
+
+DASHBOARD = dashboard(
+    "Overview",
+    __doc__,
+    {
+        "Now": [_SPEEDS_NOW, _HEALTH_NOW],
+        "Output speed": [_THROUGHPUT, _BY_MODEL],
+        "Latency": [_LATENCY],
+        "Outcomes": [_OUTCOMES, _STREAMS],
+    },
+    since="30m",
+)

@@ -1,0 +1,173 @@
+"""Is it the engine, or the load?"""
+
+from layout import dashboard
+from panels import NUMBER, SECONDS, SHARE, SPEED, by_concurrency, graph, stat
+from promql import MODELS, OVER_TIME, POOLS, ratio, selector, total
+
+ALERT_BELOW = 0.85
+
+_POOL = f'{{{POOLS}, model=~"$model"}}'
+_NAME = "{{model}} {{namespace}} {{pool}}"
+_INDEX = f"pool:toktach_decode_index:ratio{_POOL}"
+_COVERAGE = f"pool:toktach_decode_coverage:ratio{_POOL}"
+_BASELINE = f"pool_cell:toktach_baseline_speed:ratio{_POOL}"
+_TOKENS, _SECONDS = (
+    f"sum without (revision) (revision_cell:toktach_decode_{part}:rate10m{_POOL})" for part in ("tokens", "seconds")
+)
+
+
+def _speed(tokens: str, seconds: str) -> str:
+    return ratio(total(tokens, "concurrency"), total(seconds, "concurrency"))
+
+
+_VERDICT = [
+    stat(
+        "Speed against baseline",
+        "Decode speed as a share of the baseline's at the same concurrency and context length. More load leaves it"
+        " near 100%; a slower engine lowers it. The worst of the chosen pools and models, for all their instances.",
+        SHARE,
+        f"min({_INDEX})",
+        [(0, "red"), (ALERT_BELOW, "orange"), (0.95, "green")],
+        absent="no baseline or traffic",
+    ),
+    stat(
+        "Traffic that it sees",
+        "The share of decoding time at loads for which there is a baseline. When it is low, the index says little.",
+        SHARE,
+        f"min({_COVERAGE})",
+        [(0, "red"), (0.5, "orange"), (0.8, "green")],
+    ),
+    stat(
+        "Age of the baseline",
+        "Since the youngest of the chosen baselines began to learn. It starts again if Prometheus loses its data.",
+        SECONDS,
+        f"min(pool:toktach_baseline_age:seconds{_POOL})",
+        absent="no baseline",
+    ),
+    stat(
+        "Since it last learned",
+        "The baseline learns only from healthy traffic, so this grows during a regression and in idle hours.",
+        SECONDS,
+        f"max(pool:toktach_baseline_paused:seconds{_POOL})",
+        absent="no baseline",
+    ),
+]
+
+_INDEX_OVER_TIME = [
+    graph(
+        "Speed against baseline, at like load",
+        "If this holds while per-request speed falls, it is the load. The dashed line is the alert threshold.",
+        SHARE,
+        {_NAME: _INDEX},
+        line_at=ALERT_BELOW,
+    ),
+    graph(
+        "Per request: median speed, at any load",
+        "What users see, for comparison. It moves with the load and with the engine alike.",
+        SPEED,
+        {"{{model}}": OVER_TIME.quantile(0.5, "output_tokens_per_second", by="model")},
+    ),
+]
+
+_CURVE = [
+    by_concurrency(
+        "Speed of one stream, by concurrency",
+        "The last 10 minutes beside the baseline at the same context lengths; each band is named by its upper bound."
+        " Lower bars everywhere mean a slower engine. Equal bars further right mean a busier one.",
+        SPEED,
+        {
+            "now": f"{_speed(f'{_TOKENS} and {_BASELINE}', f'{_SECONDS} and {_BASELINE}')}"
+            f" or {_speed(_TOKENS, _SECONDS)}",
+            "baseline": _speed(f"{_TOKENS} and {_BASELINE}", f"{_TOKENS} / {_BASELINE}"),
+        },
+    ),
+    graph(
+        "Traffic that the index sees",
+        "It falls when the load is of a kind not met before, to which a regression can also lead.",
+        SHARE,
+        {_NAME: _COVERAGE},
+    ),
+]
+
+_WHERE = [
+    graph(
+        "By revision",
+        "Each revision against its pool's baseline. A slow canary shows here long before it moves the pool.",
+        SHARE,
+        {_NAME + " {{revision}}": f"revision:toktach_decode_index:ratio{_POOL}"},
+        line_at=ALERT_BELOW,
+    ),
+    graph(
+        "The slowest replicas",
+        "The five lowest at each moment, against their pool's baseline.",
+        SHARE,
+        {"{{model}} {{instance}}": f"bottomk(5, instance:toktach_decode_index:ratio{{{MODELS}}})"},
+        line_at=ALERT_BELOW,
+    ),
+]
+
+_LOAD = [
+    graph(
+        "Open requests per replica",
+        "More requests in a batch make each one slower.",
+        NUMBER,
+        {
+            name: f"{function}({total(selector('requests_in_flight', MODELS), 'job, instance')})"
+            for name, function in (("mean", "avg"), ("busiest", "max"))
+        },
+    ),
+    graph(
+        "Prompt length, in tokens",
+        "Longer prompts take longer to read, and slow every token that follows. Embeddings are left out.",
+        NUMBER,
+        {
+            name: OVER_TIME.quantile(rank, "request_input_tokens", 'operation!~"embeddings|rerank"')
+            for name, rank in (("median", 0.5), ("p95", 0.95))
+        },
+    ),
+    graph(
+        "Reply length, in tokens",
+        "Longer replies hold their place in the batch for longer. Reasoning is included.",
+        NUMBER,
+        {
+            name: OVER_TIME.quantile(rank, "request_output_tokens", 'operation!~"embeddings|rerank"')
+            for name, rank in (("median", 0.5), ("p95", 0.95))
+        },
+    ),
+]
+
+_PREFILL = [
+    graph(
+        "Time to first token, by prompt size",
+        "Medians, by estimated prompt tokens. If each band holds while the total rises, prompts only grew longer.",
+        SECONDS,
+        {"{{prompt_size}}": OVER_TIME.quantile(0.5, "time_to_first_token_seconds", by="prompt_size")},
+    ),
+    graph(
+        "Prompt tokens served from cache",
+        "As the engine reports them. It also reads zero for an engine that reports none.",
+        SHARE,
+        {
+            "{{model}}": ratio(
+                OVER_TIME.rate("cached_input_tokens_total", by="model"),
+                OVER_TIME.rate("input_tokens_total", by="model"),
+            )
+        },
+    ),
+    graph(
+        "Time spent loading models",
+        "Seconds of loading for each second, as Ollama reports it. A spike is a model that had been unloaded.",
+        SECONDS,
+        {"{{model}}": OVER_TIME.sum("engine_load_seconds", by="model")},
+    ),
+]
+
+DASHBOARD = dashboard(
+    "Regression",
+    __doc__,
+    {
+        "The engine (needs the recording rules)": [_VERDICT, _INDEX_OVER_TIME, _CURVE, _WHERE],
+        "The load": [_LOAD, _PREFILL],
+    },
+    since="6h",
+)
