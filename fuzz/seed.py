@@ -1,0 +1,46 @@
+#!/usr/bin/env python3
+"""Fills fuzz/corpus from the cases in tests/data, so that fuzzing starts from real formats."""
+
+import gzip
+import json
+import re
+from pathlib import Path
+
+FUZZ = Path(__file__).parent
+# The second byte of an input, as fuzz_targets/framers.rs reads it.
+JSON_TYPE = 1
+GZIP = 8
+
+
+def route_byte(path: str, routes: list[str]) -> int:
+    """The route that shares the longest ending with this path."""
+    path = path.partition("?")[0]
+
+    def shared(route: str) -> int:
+        return max(size for size in range(len(route) + 1) if path.endswith(route[len(route) - size :]))
+
+    return routes.index(max(routes, key=shared))
+
+
+def main() -> None:
+    routes = re.findall(r'^    "(/.*)",$', (FUZZ / "src/lib.rs").read_text(), re.MULTILINE)
+    for line in (FUZZ.parent / "tests/data/cases.jsonl").read_text().splitlines():
+        case = json.loads(line)
+        route = route_byte(case["path"], routes)
+        form = JSON_TYPE if case["content_type"] == "application/json" else 0
+        reply = "".join(case["writes"]).encode()
+        seeds = {
+            "framers/plain": bytes([route, form]) + reply,
+            "framers/gzip": bytes([route, form | GZIP]) + gzip.compress(reply),
+            "dialects/reply": bytes([route, form | 0xF0]) + reply,
+            "chunks/reply": bytes([route]) + b"%x;a=b\r\n%s\r\n0\r\nc: d\r\n\r\n" % (len(reply), reply),
+            "requests/request": bytes([route, 0]) + json.dumps(case["request"]).encode(),
+        }
+        for name, seed in seeds.items():
+            file = FUZZ / "corpus" / f"{name}-{case['name']}"
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(seed)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,287 @@
+//! `bench --baseline`, on virtual time.
+
+use std::fs;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use toktach::bench::{Exit, Transport};
+
+use crate::engines::{Script, Scripted, Simulated};
+use crate::run::{bench, bench_error, csv_records, fixture, table, unwrapped};
+
+/// Saves a run, and gives the flags that repeat it against that baseline.
+async fn baseline(flags: &str, engine: impl Transport) -> (TempDir, String) {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("baseline.json").display().to_string();
+    bench(&format!("{flags} --save {path}"), engine).await;
+    (folder, format!("{flags} --baseline {path}"))
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_simulator_passes_against_itself_and_fails_when_15_percent_slower() {
+    let (_folder, flags) = baseline(
+        "--output-tokens 128 --concurrency 1,4",
+        Simulated::start(1, 1.0),
+    )
+    .await;
+    for seed in [1, 2, 3] {
+        assert_eq!(
+            bench(&flags, Simulated::start(seed, 1.0)).await.exit,
+            Exit::Success
+        );
+    }
+    // Steps 15% longer, and a speed 15% lower.
+    for slowdown in [1.15, 1.0 / 0.85] {
+        let printed = bench(
+            &format!("{flags} --format json"),
+            Simulated::start(4, slowdown),
+        )
+        .await;
+        assert_eq!(printed.exit, Exit::Regression);
+        let change = &printed.json()["comparison"]["changes"][0];
+        let [low, high] = [0, 1].map(|end| change["confidence_interval_95"][end].as_f64().unwrap());
+        assert!(
+            (low..high).contains(&(1.0 / slowdown - 1.0)) && high < -0.1,
+            "{change}"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_format_shows_the_change_and_its_interval() {
+    let (_folder, flags) = baseline("", Scripted::reference()).await;
+    let print = async |format| {
+        bench(
+            &format!("{flags} --format {format}"),
+            Scripted::with_gaps(&[10]),
+        )
+        .await
+        .text
+    };
+    let row = [
+        "1",
+        "1000",
+        "200",
+        "100",
+        "-50.0%",
+        "-50.0% to -50.0%",
+        "regression",
+    ];
+    let text = print("table").await;
+    assert_eq!(
+        table(&text, "Tokens per second per request, against"),
+        [row]
+    );
+    assert!(
+        unwrapped(&text).contains("output speed fell by more than 10%"),
+        "{text}"
+    );
+    assert!(print("markdown").await.contains(&row.join(" | ")));
+    let record = &csv_records(&print("csv").await)[0];
+    assert_eq!(
+        [
+            &record["output_speed_change_high"],
+            &record["output_speed_verdict"]
+        ],
+        ["-0.5", "regression"]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_threshold_decides_and_faster_always_passes() {
+    let (_folder, flags) = baseline("", Scripted::with_gaps(&[19])).await;
+    assert_eq!(
+        bench(&flags, Scripted::with_gaps(&[20])).await.exit,
+        Exit::Success
+    );
+    assert_eq!(
+        bench(
+            &format!("{flags} --threshold 4%"),
+            Scripted::with_gaps(&[20])
+        )
+        .await
+        .exit,
+        Exit::Regression
+    );
+    assert_eq!(
+        bench(&flags, Scripted::with_gaps(&[5])).await.exit,
+        Exit::Success
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fall_within_the_noise_is_neither_pass_nor_regression() {
+    let (_folder, flags) = baseline("", Scripted::reference()).await;
+    assert_eq!(
+        bench(&flags, Scripted::with_gaps(&[3, 6, 6, 6, 12]))
+            .await
+            .exit,
+        Exit::Inconclusive
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn ttft_is_judged_only_when_asked() {
+    let (_folder, flags) = baseline("", Scripted::reference()).await;
+    let late = Scripted::new(|_, request| Script::tokens(request.uri().path(), 256, 500, 5));
+    assert_eq!(bench(&flags, late.clone()).await.exit, Exit::Success);
+    assert_eq!(
+        bench(&format!("{flags} --ttft-threshold 50%"), late)
+            .await
+            .exit,
+        Exit::Regression
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn endpoints_meet_their_own_rows_in_any_order() {
+    let engine = Scripted::new(|_, request| {
+        Script::tokens(
+            request.uri().path(),
+            256,
+            250,
+            if request.uri().host() == Some("slow") {
+                20
+            } else {
+                5
+            },
+        )
+    });
+    let (_folder, flags) = baseline("--url fast --url slow", engine.clone()).await;
+    for urls in [
+        "--url slow --url fast",
+        "--url slow",
+        "--url slow --url new",
+    ] {
+        let printed = bench(
+            &format!(
+                "{} --format json",
+                flags.replace("--url fast --url slow", urls)
+            ),
+            engine.clone(),
+        )
+        .await;
+        assert_eq!(printed.exit, Exit::Success);
+        assert_eq!(printed.json()["comparison"]["changes"][0]["baseline"], 50.0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn another_workload_is_refused_before_it_runs() {
+    let (_folder, flags) = baseline("", Scripted::reference()).await;
+    let engine = Scripted::reference();
+    for (other, cause) in [
+        ("--model other", "model m"),
+        ("--concurrency 2", "--concurrency 1"),
+        ("--prompt-tokens 2k", "--prompt-tokens 1000"),
+        ("--output-tokens 64", "--output-tokens 512"),
+        ("--ignore-eos", "--ignore-eos"),
+    ] {
+        let error = bench_error(&format!("{flags} {other}"), engine.clone()).await;
+        assert!(
+            error.starts_with("nothing is comparable") && error.contains(cause),
+            "{error}"
+        );
+    }
+    assert!(engine.received().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_that_cannot_be_judged_does_not_pass() {
+    let (_folder, flags) = baseline("", Scripted::reference()).await;
+    let flaky = || {
+        Scripted::new(|n, request| {
+            if n == 2 {
+                Script::error(500, "oops")
+            } else {
+                Script::reference(request.uri().path())
+            }
+        })
+    };
+    let short = |count| {
+        Scripted::new(move |_, request| Script::tokens(request.uri().path(), count, 250, 5))
+    };
+    for (other, engine, cause) in [
+        ("--runs 10", flaky(), "1 of 10 requests failed"),
+        ("--runs 4", Scripted::reference(), "needs 5 samples"),
+        ("", short(8), "the baseline has 5 and this run 0"),
+        ("", short(64), "output length went from 256"),
+        (
+            "--count tokenizer --tokenizer o200k_base",
+            Scripted::reference(),
+            "by engine in the baseline and by o200k_base now",
+        ),
+    ] {
+        let printed = bench(&format!("{flags} {other}"), engine).await;
+        assert_eq!(printed.exit, Exit::Error);
+        assert!(unwrapped(&printed.text).contains(cause), "{}", printed.text);
+    }
+    assert_eq!(
+        bench(&format!("{flags} --runs 10 --max-failed 10%"), flaky())
+            .await
+            .exit,
+        Exit::Success
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn version_1_of_a_result_stays_a_baseline_and_keeps_its_fields() {
+    let path = fixture("bench-v1.json");
+    let flags = format!(
+        "--api ollama --output-tokens 256 --baseline {} --format json",
+        path.display()
+    );
+    let printed = bench(&flags, Scripted::reference()).await;
+    assert_eq!(printed.exit, Exit::Success);
+    let (stored, result): (Value, _) = (
+        serde_json::from_slice(&fs::read(path).unwrap()).unwrap(),
+        printed.json(),
+    );
+    for (name, value) in stored["rows"][0].as_object().unwrap() {
+        assert_eq!(result["rows"][0].get(name), Some(value), "{name}");
+    }
+    assert_eq!(
+        bench(&flags, Scripted::with_gaps(&[6])).await.exit,
+        Exit::Regression
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_baseline_is_read_however_it_was_saved_or_refused_by_its_cause() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("baseline.json");
+    let flags = format!("--output-tokens 256 --baseline {}", path.display());
+    let text = fs::read_to_string(fixture("bench-v1.json")).unwrap();
+    let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    for bytes in [
+        windows.clone().into_bytes(),
+        windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+    ] {
+        fs::write(&path, bytes).unwrap();
+        assert_eq!(
+            bench(&flags, Scripted::reference()).await.exit,
+            Exit::Success
+        );
+    }
+    for (content, cause) in [
+        (String::new(), "is empty"),
+        (text[..200].into(), "not a JSON result"),
+        (
+            json!({"rows": []}).to_string(),
+            "not a result of bench or report",
+        ),
+        (
+            text.replace("\"version\": 1", "\"version\": 2"),
+            "newer toktach",
+        ),
+        (text.replace("\"bench\"", "\"report\""), "real traffic"),
+        (
+            text.replace("\"failed\": {}", "\"failed\": {\"truncated\": 1}"),
+            "1 of 5 requests failed",
+        ),
+    ] {
+        fs::write(&path, content).unwrap();
+        let error = bench_error(&flags, Scripted::reference()).await;
+        assert!(error.contains(cause), "{error}");
+    }
+}

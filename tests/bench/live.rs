@@ -1,0 +1,325 @@
+//! The real binary over real sockets. Nothing here depends on how fast the machine is.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::path::Path;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::thread;
+
+use rustix::process::{Pid, kill_process};
+use serde_json::Value;
+use tokio::runtime::Runtime;
+use toktach::{sim, tls};
+
+use crate::engines::Script;
+use crate::run::{Ran, toktach};
+use crate::support::{self, Sidecar, Signal, wait_for};
+
+const DROPPED: &str = "toktach_request_log_dropped_lines_total";
+
+fn simulator() -> (Runtime, sim::Server) {
+    let runtime = Runtime::new().unwrap();
+    let server = runtime
+        .block_on(sim::Server::start(sim::Options::default()))
+        .unwrap();
+    (runtime, server)
+}
+
+fn bench(url: &str, flags: &str) -> Ran {
+    let arguments = format!("bench --url {url} --warmup 0 --tokenizer none --format json {flags}");
+    toktach(&arguments).output().unwrap().into()
+}
+
+/// Short requests, whose speed does not matter.
+fn send(sidecar: &Sidecar, requests: usize) {
+    let ran = bench(
+        &sidecar.url(),
+        &format!(
+            "--model m --prompt-tokens 20 --output-tokens 1 --runs 1 --concurrency {requests}"
+        ),
+    );
+    assert_eq!(ran.json()["rows"][0]["ok"], requests, "{}", ran.err);
+}
+
+fn logging_to(engine: &sim::Server, log: &Path) -> Sidecar {
+    Sidecar::start(&[
+        "--upstream",
+        &engine.url(),
+        "--tokenizer",
+        "none",
+        "--request-log",
+        log.to_str().unwrap(),
+    ])
+}
+
+fn wait_for_lines(path: &Path, lines: usize) {
+    wait_for("log lines", || {
+        (fs::read_to_string(path).ok()?.matches('\n').count() == lines).then_some(())
+    });
+}
+
+/// Reads one request, and gives its head.
+fn read_request(socket: &mut impl Read) -> std::io::Result<String> {
+    let (mut reader, mut head) = (BufReader::new(socket), String::new());
+    while reader.read_line(&mut head)? > "\r\n".len() {}
+    let length = head
+        .lines()
+        .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    reader.read_exact(&mut vec![0; length.unwrap_or(0)])?;
+    Ok(head)
+}
+
+fn answer(socket: &mut impl Write, script: Script) {
+    let Script {
+        status,
+        content_type,
+        writes,
+    } = script;
+    let body: String = writes.into_iter().map(|(_, text)| text).collect();
+    let head = format!(
+        "HTTP/1.1 {status} -\r\ncontent-type: {content_type}\r\ncontent-length: {}\r\nconnection: close",
+        body.len()
+    );
+    socket
+        .write_all(format!("{head}\r\n\r\n{body}").as_bytes())
+        .unwrap();
+    socket.flush().unwrap();
+}
+
+fn accept(listener: &TcpListener) -> TcpStream {
+    listener.accept().unwrap().0
+}
+
+#[test]
+fn a_report_agrees_with_the_metrics_of_the_same_run() {
+    let (_runtime, engine) = simulator();
+    let folder = tempfile::tempdir().unwrap();
+    let log = folder.path().join("requests.log");
+    let sidecar = Sidecar::start(&[
+        "--upstream",
+        &engine.url(),
+        "--request-log",
+        log.to_str().unwrap(),
+        "--log-headers",
+        "x-tenant",
+        "--hardware",
+        "H100",
+    ]);
+    let url = format!("{}/v1?key=hunter2", sidecar.url());
+    let common = "--output-tokens 40 --prompt-tokens 100 --header x-tenant:acme --header authorization:hunter2";
+    for flags in [
+        "--model a --model sim-reasoner --concurrency 3 --runs 2",
+        "--model a --runs 2 --header x-sim-fault:throttle",
+        r#"--model a --runs 1 --extra-body {"stream":false,"stream_options":null}"#,
+        r#"--model a --runs 1 --extra-body {"stream_options":null}"#,
+    ] {
+        bench(&url, &format!("{common} {flags}"));
+    }
+    wait_for_lines(&log, 16);
+    sidecar.wait_for_metric("toktach_requests_total", &[], 16.0);
+
+    let report = Ran::from(
+        toktach(&format!(
+            "report {} --by header:x-tenant --format json",
+            log.display()
+        ))
+        .output()
+        .unwrap(),
+    )
+    .json();
+    let rows = report["rows"].as_array().unwrap();
+    assert_eq!(
+        rows.iter().map(|row| &row["ok"]).collect::<Vec<_>>(),
+        [8, 6]
+    );
+    for row in rows {
+        assert_eq!(
+            [
+                &row["group"]["header:x-tenant"],
+                &row["deployment"]["hardware"]
+            ],
+            ["acme", "H100"]
+        );
+        assert!(row["concurrency"]["max"].as_f64() > Some(1.0));
+        let model = format!("model={}", row["model"]);
+        let metric =
+            |name: &str, label: &str| sidecar.metric(&format!("toktach_{name}"), &[&model, label]);
+        let number = |value: &Value| value.as_f64().unwrap_or(0.0);
+        assert_eq!(number(&row["ok"]), metric("requests_total", "\"ok\""));
+        assert_eq!(
+            number(&row["failed"]["throttled"]),
+            metric("requests_total", "\"throttled\"")
+        );
+        for total in ["input_tokens_total", "output_tokens_total"] {
+            assert_eq!(number(&row[total]), metric(total, ""), "{total}");
+        }
+        for figure in [
+            "output_tokens_per_second",
+            "end_to_end_tokens_per_second",
+            "time_to_first_token_seconds",
+        ] {
+            let samples = metric(&format!("{figure}_count"), "");
+            let mean = metric(&format!("{figure}_sum"), "") / samples;
+            assert_eq!(number(&row[figure]["samples"]), samples, "{figure}");
+            assert!(
+                (number(&row[figure]["mean"]) - mean).abs() < 2e-6,
+                "{figure}: {mean} in {row}"
+            );
+        }
+    }
+    let text = fs::read_to_string(&log).unwrap();
+    assert!(
+        !text.contains("hunter2") && !text.contains("story"),
+        "{text}"
+    );
+}
+
+#[test]
+fn a_credential_header_stops_start_up() {
+    let ran = Ran::from(
+        toktach(
+            "check --upstream 127.0.0.1:1 --request-log - --log-headers x-tenant,Authorization",
+        )
+        .output()
+        .unwrap(),
+    );
+    assert!(
+        ran.code != 0 && ran.err.contains("credential"),
+        "{}",
+        ran.err
+    );
+}
+
+#[test]
+fn sighup_reopens_the_log_and_shutdown_flushes_it() {
+    let (_runtime, engine) = simulator();
+    let folder = tempfile::tempdir().unwrap();
+    let (log, rotated) = (folder.path().join("log"), folder.path().join("log.1"));
+    let mut sidecar = logging_to(&engine, &log);
+    send(&sidecar, 2);
+    wait_for_lines(&log, 2);
+    fs::rename(&log, &rotated).unwrap();
+    sidecar.signal(Signal::HUP);
+    wait_for_lines(&log, 0);
+    send(&sidecar, 3);
+    sidecar.signal(Signal::TERM);
+    assert!(sidecar.wait().success());
+    assert_eq!(
+        [rotated, log].map(|path| fs::read_to_string(path).unwrap().lines().count()),
+        [2, 3]
+    );
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_full_disk_drops_and_counts_lines_while_traffic_flows() {
+    let (_runtime, engine) = simulator();
+    let sidecar = logging_to(&engine, Path::new("/dev/full"));
+    send(&sidecar, 3);
+    sidecar.wait_for_metric(DROPPED, &[], 3.0);
+}
+
+#[test]
+fn a_pipe_that_nobody_reads_holds_up_neither_traffic_nor_shutdown() {
+    let (_runtime, engine) = simulator();
+    let arguments = [
+        "--upstream",
+        &engine.url(),
+        "--tokenizer",
+        "none",
+        "--request-log",
+        "-",
+    ];
+    let mut sidecar = Sidecar::spawn(support::toktach().args(arguments).stdout(Stdio::piped()));
+    // A pipe holds about 70 lines.
+    (0..4).for_each(|_| send(&sidecar, 50));
+    sidecar.signal(Signal::TERM);
+    assert!(sidecar.wait().success());
+}
+
+#[test]
+fn ctrl_c_prints_what_had_finished() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let arguments = format!(
+        "bench --url {} --model m --warmup 0 --tokenizer none --format json",
+        listener.local_addr().unwrap()
+    );
+    let mut child = toktach(&arguments).spawn().unwrap();
+    for script in [Script::reference("/"), Script::error(500, "counted")] {
+        let mut socket = accept(&listener);
+        read_request(&mut socket).unwrap();
+        answer(&mut socket, script);
+    }
+    // The warning shows that both replies have been counted.
+    BufReader::new(child.stderr.as_mut().unwrap())
+        .read_line(&mut String::new())
+        .unwrap();
+    kill_process(Pid::from_child(&child), Signal::INT).unwrap();
+    let ran = Ran::from(child.wait_with_output().unwrap());
+    let row = &ran.json()["rows"][0];
+    assert_eq!(
+        (ran.code, row["ok"].as_u64(), row["requests"].as_u64()),
+        (130, Some(1), Some(2))
+    );
+}
+
+#[test]
+fn the_key_goes_over_verified_tls_and_is_never_printed() {
+    let folder = tempfile::tempdir().unwrap();
+    let (ca, key) = (folder.path().join("ca.pem"), folder.path().join("key.pem"));
+    let identity = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+    fs::write(&ca, identity.cert.pem()).unwrap();
+    fs::write(&key, identity.signing_key.serialize_pem()).unwrap();
+    let config = rustls::ServerConfig::builder_with_provider(tls::provider())
+        .with_safe_default_protocol_versions()
+        .unwrap();
+    let config = config.with_no_client_auth().with_single_cert(
+        tls::certificates(&ca).unwrap(),
+        tls::private_key(&key).unwrap(),
+    );
+    let config = Arc::new(config.unwrap());
+
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("https://{}", listener.local_addr().unwrap());
+    let server = thread::spawn(move || {
+        [(); 2].map(|()| {
+            let connection = rustls::ServerConnection::new(Arc::clone(&config)).unwrap();
+            let mut socket = rustls::StreamOwned::new(connection, accept(&listener));
+            let head = read_request(&mut socket).ok()?;
+            answer(&mut socket, Script::error(401, "sk-hunter2 is wrong"));
+            Some(head)
+        })
+    });
+    let run = |flags: &str| {
+        let mut command = toktach(&format!(
+            "bench --url {url} --model m --tokenizer none {flags}"
+        ));
+        Ran::from(
+            command
+                .env("TOKTACH_API_KEY", "sk-hunter2")
+                .output()
+                .unwrap(),
+        )
+    };
+    let untrusted = run("");
+    assert!(
+        untrusted.code == 1 && untrusted.err.contains("certificate"),
+        "{}",
+        untrusted.err
+    );
+    let trusted = run(&format!("--ca {}", ca.display()));
+    assert!(
+        trusted.err.contains("401 Unauthorized: [key] is wrong"),
+        "{}",
+        trusted.err
+    );
+    let [first, second] = server.join().unwrap();
+    assert!(
+        first.is_none()
+            && second
+                .unwrap()
+                .contains("authorization: Bearer sk-hunter2\r\n")
+    );
+}

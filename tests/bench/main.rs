@@ -1,0 +1,13 @@
+//! `toktach bench`, `toktach report` and the request log.
+//!
+//! The files in `data/` are version 1 of the stored formats, with invented figures. Every later
+//! release must read them as they are.
+
+mod engines;
+mod gate;
+mod live;
+mod measuring;
+mod report;
+mod run;
+#[path = "../support/mod.rs"]
+mod support;

@@ -1,0 +1,333 @@
+//! `report`, through the real binary.
+
+use std::fs;
+use std::io::Write;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use serde_json::{Value, json};
+use toktach::export::request_log::Line;
+use unicode_width::UnicodeWidthStr;
+
+use crate::run::{Ran, csv_records, fixture, report, table, toktach, unwrapped};
+
+fn log() -> String {
+    fs::read_to_string(fixture("requests-v1.jsonl")).unwrap()
+}
+
+/// Copies of the log's first line, each with the fields that `patch` gives for its number.
+fn lines(count: usize, patch: impl Fn(usize) -> Value) -> String {
+    let first: Value = serde_json::from_str(log().lines().next().unwrap()).unwrap();
+    let line = |number| {
+        let mut line = first.clone();
+        line.as_object_mut()
+            .unwrap()
+            .append(patch(number).as_object_mut().unwrap());
+        format!("{line}\n")
+    };
+    (0..count).map(line).collect()
+}
+
+/// Forty requests whose speeds lie within 5% of `speed`.
+fn traffic(speed: f64, concurrency: f64) -> String {
+    lines(
+        40,
+        |n| json!({"output_tokens_per_second": speed * (0.95 + n as f64 / 390.0), "concurrency": concurrency}),
+    )
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[test]
+fn version_1_of_a_line_is_still_what_is_written() {
+    for text in log().lines() {
+        let written = serde_json::to_value(serde_json::from_str::<Line>(text).unwrap()).unwrap();
+        for (name, value) in serde_json::from_str::<Value>(text)
+            .unwrap()
+            .as_object()
+            .unwrap()
+        {
+            assert_eq!(written.get(name), Some(value), "{name}");
+        }
+    }
+}
+
+#[test]
+fn a_log_is_summarised_by_model() {
+    let Ran { code, out, err } = report("", log());
+    assert_eq!((code, err.as_str()), (0, ""));
+    // Three replies of 101 tokens, in 1.25 s and in the 3.5 s that two of them shared.
+    assert_eq!(
+        table(&out, "Speed")[0],
+        [
+            "llama-8b",
+            "7.4",
+            "1000",
+            "101",
+            "3",
+            "50.0",
+            "42.0..90.0",
+            "40.4",
+            "63.8"
+        ]
+    );
+    assert_eq!(
+        table(&out, "Requests")[0],
+        [
+            "llama-8b", "7.4", "1000", "3", "2", "500 ms", "700 ms", "50.0 ms"
+        ]
+    );
+    assert_eq!(
+        table(&out, "As the engine"),
+        [["smol", "1.0", "1000", "20.0", "21.0", "800", "750 ms"]]
+    );
+    for said in [
+        "llama-8b: vllm 0.35, H100, 1 GPU, FP8, the engine's token counts",
+        "1 throttled, 1 truncated",
+        "1 incomplete",
+    ] {
+        assert!(out.contains(said), "{out}");
+    }
+}
+
+#[test]
+fn rows_split_by_what_is_asked() {
+    for (by, expected) in [
+        ("concurrency", vec![("1", 3), ("7..8", 2), ("1", 1)]),
+        ("prompt-size", vec![("0-1k", 4), ("4k-16k", 1), ("0-1k", 1)]),
+        (
+            "header:X-Tenant",
+            vec![("acme", 3), ("café", 1), ("(none)", 1), ("acme", 1)],
+        ),
+        ("api", vec![("openai_chat", 5), ("ollama_chat", 1)]),
+    ] {
+        let records = csv_records(&report(&format!("--by {by} --format csv"), log()).out);
+        let column = format!("by:{}", by.to_lowercase());
+        let found: Vec<_> = records
+            .iter()
+            .map(|row| (row[&column].as_str(), row["requests"].parse().unwrap()))
+            .collect();
+        assert_eq!(found, expected);
+    }
+    assert!(
+        report("--by header:x-team", log())
+            .out
+            .contains("--log-headers x-team")
+    );
+}
+
+#[test]
+fn a_window_selects_requests_by_their_end() {
+    let result = report(
+        "--since 2026-03-01T12:00:10Z --until 2026-03-01T12:00:20Z --format json",
+        log(),
+    )
+    .json();
+    assert_eq!(result["rows"][0]["requests"], 2);
+    assert!(
+        report("--since 2027-01-01", log())
+            .err
+            .contains("none of the 6 requests")
+    );
+}
+
+#[test]
+fn a_log_reads_the_same_however_it_was_saved() {
+    let log = log();
+    let windows = format!("\u{feff}{}", log.replace('\n', "\r\n \r\n"));
+    let (first, second) = log.as_bytes().split_at(1000);
+    let expected = report("--by header:x-tenant --format json", &log).out;
+    for (form, bytes) in [
+        ("windows", windows.clone().into_bytes()),
+        (
+            "utf-16le",
+            windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        ),
+        (
+            "utf-16be without a mark",
+            log.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        ),
+        ("no final newline", log.trim_end().into()),
+        ("joined gzip files", [gzip(first), gzip(second)].concat()),
+        ("zstd", zstd::encode_all(log.as_bytes(), 1).unwrap()),
+        (
+            "kubelet",
+            log.replace("{\"format", "2026-03-01T12:00:00Z stdout F {\"format")
+                .into(),
+        ),
+        (
+            "later fields",
+            log.replace("\"version\":1", "\"version\":1,\"new\":[1]")
+                .into(),
+        ),
+    ] {
+        let ran = report("--by header:x-tenant --format json", bytes);
+        assert!(
+            ran.out == expected && !ran.err.contains("warning"),
+            "{form}: {}",
+            ran.err
+        );
+    }
+}
+
+#[test]
+fn torn_and_foreign_lines_are_warnings_with_their_numbers() {
+    let log = log();
+    let newer = lines(1, |_| json!({"version": 2}));
+    let mixed = format!(
+        "\r\n{}\nINFO secret\n{{\"level\":\"secret\"}}\n{newer}{}\n{log}",
+        &log[..99],
+        "x".repeat(1 << 20)
+    );
+    let ran = report("--format json", mixed);
+    assert_eq!(
+        (ran.code, &ran.json()["rows"][0]["requests"]),
+        (0, &json!(5))
+    );
+    for warning in [
+        "line 2: torn",
+        "line 3: not a request line",
+        "line 4: not a request line",
+        "line 5: version 2",
+        "line 6: too long",
+        "left out: 5",
+    ] {
+        assert!(ran.err.contains(warning), "{}", ran.err);
+    }
+    assert!(!ran.err.contains("secret"));
+}
+
+#[test]
+fn a_gzip_file_that_is_cut_short_gives_what_it_has() {
+    let whole = gzip(lines(2000, |n| json!({"request_id": n.to_string()})).as_bytes());
+    let ran = report("--format json", &whole[..whole.len() / 2]);
+    assert!(
+        ran.code == 0 && ran.err.contains("cut short"),
+        "{}",
+        ran.err
+    );
+    assert!(ran.json()["rows"][0]["requests"].as_u64() > Some(500));
+}
+
+#[test]
+fn what_is_no_log_is_an_error_that_does_not_flood() {
+    let ran = report("", "text\n".repeat(1000));
+    assert!(
+        ran.code == 1 && ran.err.contains("found no requests") && ran.err.lines().count() < 30,
+        "{}",
+        ran.err
+    );
+    let ran = Ran::from(toktach("report absent.log").output().unwrap());
+    assert!(
+        ran.code == 1 && ran.err.contains("absent.log"),
+        "{}",
+        ran.err
+    );
+}
+
+#[test]
+fn rows_are_bounded_and_no_request_is_lost() {
+    let result = report(
+        "--format json",
+        lines(600, |n| json!({"model": format!("m{n}")})),
+    )
+    .json();
+    let rows = result["rows"].as_array().unwrap();
+    assert_eq!(
+        (rows.len(), &rows[500]["model"], &rows[500]["requests"]),
+        (501, &json!("__other__"), &json!(100))
+    );
+}
+
+#[test]
+fn names_stay_text_in_every_format() {
+    let names = [
+        "=1+1",
+        " @SUM(A1);-2",
+        "a|b<img src=x>![](x)",
+        "\u{1b}[2J\n# b",
+        &"茶".repeat(80),
+    ];
+    let log = lines(
+        names.len(),
+        |n| json!({"model": names[n], "headers": {"x-tenant": names[n]}}),
+    );
+    let print = |format| report(&format!("--by header:x-tenant --format {format}"), &log).out;
+
+    let records = csv_records(&print("csv"));
+    for column in ["name", "model", "by:header:x-tenant"] {
+        let cells: Vec<_> = records
+            .iter()
+            .map(|record| record[column].as_str())
+            .collect();
+        assert!(
+            cells.contains(&"'=1+1") && cells.contains(&"' @SUM(A1);'-2"),
+            "{cells:?}"
+        );
+    }
+    let markdown = print("markdown");
+    assert!(
+        markdown.contains(r"a\|b\<img src=x\>!\[\](x)") && !markdown.contains("\n# b"),
+        "{markdown}"
+    );
+    let text = print("table");
+    assert!(
+        !text.contains('\u{1b}') && text.lines().all(|line| line.width() <= 100),
+        "{text}"
+    );
+}
+
+#[test]
+fn real_traffic_is_gated_like_for_like() {
+    let folder = tempfile::tempdir().unwrap();
+    let against = |name: &str, flags: &str| {
+        let path = folder.path().join(name).display().to_string();
+        report(
+            &format!("{flags} --save {path}"),
+            traffic(100.0, 1.0).repeat(3) + &traffic(50.0, 8.0),
+        );
+        format!("--baseline {path}")
+    };
+    let (by_model, by_load) = (against("a.json", ""), against("b.json", "--by concurrency"));
+    let busier = traffic(100.0, 1.0) + &traffic(50.0, 8.0).repeat(3);
+    let failing = busier.clone() + &lines(5, |_| json!({"outcome": "upstream_error"}));
+    let impatient = busier.clone() + &lines(50, |_| json!({"outcome": "client_abort"}));
+    for (flags, log, code, said) in [
+        (&by_load, &busier, 0, "PASS"),
+        (&by_load, &impatient, 0, "PASS"),
+        (&by_load, &traffic(42.5, 8.0), 3, "REGRESSION"),
+        (&by_load, &failing, 1, "5 of 165 requests failed"),
+        (&by_load, &traffic(10.0, 64.0), 1, "Nothing is comparable"),
+        (
+            &by_model,
+            &busier,
+            1,
+            "the median concurrency went from 1.0 to 8.0",
+        ),
+        (
+            &format!("{by_model} --by api"),
+            &busier,
+            1,
+            "is grouped by model",
+        ),
+    ] {
+        let ran = report(flags, log);
+        let text = unwrapped(&(ran.out + &ran.err));
+        assert!(
+            ran.code == code && text.contains(said),
+            "{said}: {} {text}",
+            ran.code
+        );
+    }
+}
+
+#[test]
+fn version_1_of_a_report_stays_a_baseline() {
+    let flags = format!("--baseline {}", fixture("report-v1.json").display());
+    assert_eq!(report(&flags, traffic(100.0, 1.0)).code, 0);
+    assert_eq!(report(&flags, traffic(85.0, 1.0)).code, 3);
+}

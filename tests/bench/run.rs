@@ -1,0 +1,148 @@
+//! Runs `bench` in this process, and reads what the commands print.
+
+use std::collections::BTreeMap;
+use std::future;
+use std::io::{Seek, Write};
+use std::path::{Path, PathBuf};
+use std::process::{self, Output, Stdio};
+
+use clap::Parser;
+use serde_json::Value;
+use toktach::bench::{BenchArgs, Exit, Transport, bench_over};
+
+#[derive(Parser)]
+struct Command {
+    #[command(flatten)]
+    args: BenchArgs,
+}
+
+#[derive(Debug)]
+pub struct Printed {
+    pub exit: Exit,
+    pub text: String,
+}
+
+impl Printed {
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.text).unwrap()
+    }
+}
+
+/// `--url` and `--model` have defaults here. No request leaves the process.
+pub async fn try_bench(
+    flags: &str,
+    engine: impl Transport,
+    stop: impl Future<Output = ()>,
+) -> Result<Printed, String> {
+    let mut words: Vec<_> = ["bench"]
+        .into_iter()
+        .chain(flags.split_whitespace())
+        .collect();
+    for (flag, default) in [
+        ("--url", "engine.test:1"),
+        ("--model", "m"),
+        ("--tokenizer", "none"),
+    ] {
+        if !words.contains(&flag) {
+            words.extend([flag, default]);
+        }
+    }
+    let args = Command::try_parse_from(words)
+        .map_err(|error| error.to_string())?
+        .args;
+    let (mut out, mut err) = (Vec::new(), Vec::new());
+    let exit = bench_over(&args, engine, stop, &mut out, &mut err)
+        .await
+        .map_err(|error| format!("{}{error:#}", String::from_utf8_lossy(&err)))?;
+    Ok(Printed {
+        exit,
+        text: String::from_utf8(out).unwrap(),
+    })
+}
+
+pub async fn bench(flags: &str, engine: impl Transport) -> Printed {
+    try_bench(flags, engine, future::pending()).await.unwrap()
+}
+
+pub async fn bench_error(flags: &str, engine: impl Transport) -> String {
+    try_bench(flags, engine, future::pending())
+        .await
+        .unwrap_err()
+}
+
+/// Relative, since tests run in the package's folder, whose own path may hold a space.
+pub fn fixture(name: &str) -> PathBuf {
+    Path::new("tests/bench/data").join(name)
+}
+
+pub fn csv_records(text: &str) -> Vec<BTreeMap<String, String>> {
+    csv::Reader::from_reader(text.as_bytes())
+        .deserialize()
+        .map(Result::unwrap)
+        .collect()
+}
+
+/// The cells of each row of the text table with this title.
+pub fn table<'a>(text: &'a str, title: &str) -> Vec<Vec<&'a str>> {
+    let lines = text
+        .lines()
+        .skip_while(|line| !line.starts_with(title))
+        .skip(3);
+    let cells = |line: &'a str| {
+        line.split("  ")
+            .map(str::trim)
+            .filter(|cell| !cell.is_empty())
+            .collect()
+    };
+    lines
+        .take_while(|line| !line.is_empty())
+        .map(cells)
+        .collect()
+}
+
+/// Undoes the wrapping of long sentences.
+pub fn unwrapped(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+/// What the real binary printed.
+pub struct Ran {
+    pub code: i32,
+    pub out: String,
+    pub err: String,
+}
+
+impl Ran {
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.out).unwrap_or_else(|error| panic!("{error}: {}", self.err))
+    }
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        Self {
+            code: output.status.code().unwrap(),
+            out: String::from_utf8(output.stdout).unwrap(),
+            err: String::from_utf8(output.stderr).unwrap(),
+        }
+    }
+}
+
+pub fn toktach(arguments: &str) -> process::Command {
+    let mut command = crate::support::toktach();
+    command.args(arguments.split_whitespace());
+    command.stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
+/// `report` on a log that comes through standard input.
+pub fn report(flags: &str, log: impl AsRef<[u8]>) -> Ran {
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(log.as_ref()).unwrap();
+    file.rewind().unwrap();
+    toktach(&format!("report - {flags}"))
+        .stdin(file)
+        .output()
+        .unwrap()
+        .into()
+}

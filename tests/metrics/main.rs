@@ -1,0 +1,10 @@
+//! The recorder and what reads it, on virtual time.
+
+mod admin;
+mod buckets;
+mod exposition;
+mod labels;
+mod live;
+mod reference;
+mod rig;
+mod settled;

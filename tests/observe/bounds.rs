@@ -1,0 +1,155 @@
+//! Past a bound on observation, the skip is counted and the outcome stands.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use toktach::observe::{CountSource, Limits, Outcome, Rules, Skip, Tally};
+use toktach::tokenize::Tokenizers;
+
+use crate::exchange::{Exchange, O200K, delta, usage};
+
+fn bounded(exchange: Exchange) -> Exchange {
+    let limits = Limits {
+        max_observed_bytes: 20_000,
+        ..Limits::default()
+    };
+    let rules = Rules::custom(
+        Tokenizers::single(Some(O200K.clone())),
+        CountSource::Engine,
+        [].into(),
+        limits,
+    );
+    Exchange {
+        rules: Arc::new(rules),
+        ..exchange
+    }
+}
+
+#[test]
+fn an_oversized_event_is_passed_over_and_later_usage_still_counts() {
+    let exchange = bounded(
+        Exchange::chat()
+            .chunks(20, " tea", 100.0, 20.0)
+            .chunks(1, &"x".repeat(50_000), 600.0, 0.0)
+            .finish("stop", usage(99)),
+    );
+    for exchange in [exchange.clone(), exchange.resplit(|| 1000)] {
+        let summary = exchange.summary();
+        assert_eq!(
+            (summary.outcome, summary.output.unwrap().tokens),
+            (Outcome::Ok, 99)
+        );
+        assert_eq!(
+            (summary.output_speed, summary.skips),
+            (None, vec![Skip::TooLarge])
+        );
+    }
+}
+
+#[test]
+fn vectors_are_never_held() {
+    let vectors = vec![json!({"embedding": vec![0.125; 1000]}); 100];
+    let reply = json!({"data": vectors, "usage": {"prompt_tokens": 700}});
+    let summary = bounded(Exchange::whole(
+        "/v1/embeddings",
+        json!({"input": "a"}),
+        reply,
+    ))
+    .resplit(|| 4000)
+    .summary();
+    assert_eq!(
+        (summary.input.unwrap().tokens, summary.output, summary.skips),
+        (700, None, vec![])
+    );
+}
+
+#[test]
+fn an_oversized_prompt_still_names_its_model() {
+    let request =
+        json!({"messages": [{"content": "tea ".repeat(20_000)}], "model": "last", "n": 2});
+    let with = |usage: Value| {
+        bounded(Exchange::whole(
+            "/v1/chat/completions",
+            request.clone(),
+            json!({"choices": [], "usage": usage}),
+        ))
+        .summary()
+    };
+    let summary = with(Value::Null);
+    assert_eq!(
+        (summary.request.model.as_deref(), summary.request.choices),
+        (Some("last"), 2)
+    );
+    assert_eq!(
+        (
+            summary.request.estimated_prompt_tokens / 1000,
+            summary.input,
+            summary.skips
+        ),
+        (20, None, vec![Skip::TooLarge])
+    );
+    assert_eq!(with(usage(1)).skips, []);
+}
+
+#[test]
+fn a_bomb_is_dropped_in_every_encoding() {
+    for encoding in ["gzip", "br", "zstd"] {
+        let bomb = (0..24).fold(Exchange::chat(), |exchange, _| {
+            exchange.read(1.0, vec![b' '; 1 << 20])
+        });
+        let summary = bomb.compressed(encoding).summary();
+        assert_eq!(
+            (summary.outcome, summary.skips),
+            (Outcome::Ok, vec![Skip::TooLarge]),
+            "{encoding}"
+        );
+    }
+}
+
+#[test]
+fn deep_nesting_overflows_no_stack() {
+    let deep = format!("{}{}", "[".repeat(200_000), "]".repeat(200_000));
+    let mut exchange = Exchange::chat()
+        .read(
+            1.0,
+            format!("data: {{\"choices\":[{{\"delta\":{{\"content\":{deep}}}}}]}}\n\n"),
+        )
+        .finish("stop", Value::Null);
+    exchange.request = format!("{{\"messages\":{deep},\"model\":\"m\"}}").into();
+    let summary = exchange.summary();
+    assert_eq!(
+        (
+            summary.outcome,
+            summary.request.model.as_deref(),
+            summary.input
+        ),
+        (Outcome::Ok, Some("m"), None)
+    );
+}
+
+#[test]
+fn choices_past_the_bound_are_a_skip() {
+    let summary = Exchange::chat()
+        .then(delta(999_999, json!({"content": "a"})))
+        .finish("stop", usage(5))
+        .summary();
+    assert_eq!(
+        (summary.output.unwrap().tokens, summary.skips),
+        (5, vec![Skip::TooLarge])
+    );
+}
+
+#[test]
+fn a_tokenizer_that_is_behind_gives_no_count() {
+    let exchange = Exchange::chat()
+        .chunks(1, &"tea ".repeat(5_000), 1.0, 0.0)
+        .finish("stop", Value::Null);
+    let summary = exchange
+        .observe_with(Tally::settle_in_haste)
+        .unwrap()
+        .summary;
+    assert_eq!(
+        (summary.input, summary.output, summary.skips),
+        (None, None, vec![Skip::TokenizerBacklog])
+    );
+}

@@ -1,0 +1,201 @@
+//! Counting with the tokenizer when the engine gives no count.
+
+use serde_json::{Value, json};
+use toktach::observe::{Count, CountSource};
+
+use crate::exchange::{Exchange, O200K, delta};
+
+const ENGLISH: &str = "The sidecar watches replies go by, and doesn't change them. On 14 March it counted 1,204,551 tokens!\n\nWas the rollout slower? Nobody knew; (perhaps) the \"baseline\" would tell.";
+const CHINESE: &str = "今天的推理服务运行正常，平均速度为每秒一百二十个词元。如果引擎变慢，告警会在半小时内触发；请先检查显卡温度和批处理大小。绿茶与红茶都很好喝";
+
+fn whole_text_count(text: &str) -> u64 {
+    tiktoken_rs::o200k_base_singleton().count_ordinary(text) as u64
+}
+
+/// Random runs of the sample, so that cuts fall at every kind of place.
+fn corpus(sample: &str, random: &mut fastrand::Rng) -> String {
+    let characters: Vec<char> = sample.chars().collect();
+    let mut text = String::new();
+    while text.len() < 40_000 {
+        text.extend(
+            characters[random.usize(..characters.len())..]
+                .iter()
+                .take(random.usize(1..200)),
+        );
+    }
+    text
+}
+
+#[test]
+fn the_count_is_that_of_the_whole_text() {
+    let mut random = fastrand::Rng::with_seed(2);
+    for sample in [ENGLISH, include_str!("exchange.rs"), CHINESE] {
+        let text = corpus(sample, &mut random);
+        let expected = whole_text_count(&text);
+        // Slowly enough to be counted as it streams, and so fast that most is left for later.
+        for gap in [5.0, 0.0] {
+            let mut exchange = Exchange::chat();
+            let (mut characters, mut at) = (text.chars().peekable(), 0.0);
+            while characters.peek().is_some() {
+                let fragment: String = characters.by_ref().take(random.usize(1..9)).collect();
+                at += gap;
+                exchange = exchange.event(at, delta(0, json!({"content": fragment})));
+            }
+            let count = exchange
+                .finish("stop", Value::Null)
+                .summary()
+                .output
+                .unwrap();
+            assert_eq!(count.source, CountSource::Tokenizer);
+            assert!(
+                count.tokens.abs_diff(expected) * 1000 <= expected,
+                "{count:?}, expected {expected}"
+            );
+        }
+    }
+}
+
+#[test]
+fn each_choice_and_field_is_joined_on_its_own() {
+    let call =
+        |arguments| json!({"tool_calls": [{"index": 0, "function": {"arguments": arguments}}]});
+    let fragments = [
+        (0, json!({"reasoning": "inter"})),
+        (1, json!({"content": "under"})),
+        (0, json!({"content": "some"})),
+        (0, call("every")),
+        (0, json!({"reasoning": "national"})),
+        (1, json!({"content": "stand"})),
+        (0, call("thing")),
+        (0, json!({"content": "where"})),
+    ];
+    let exchange = fragments
+        .into_iter()
+        .fold(Exchange::chat(), |exchange, (choice, fields)| {
+            exchange.then(delta(choice, fields))
+        });
+    let summary = exchange.finish("stop", Value::Null).summary();
+    let expected = ["international", "understand", "somewhere", "everything"].map(whole_text_count);
+    assert_eq!(summary.output.unwrap().tokens, expected.iter().sum::<u64>());
+    assert_eq!(summary.reasoning_tokens, Some(expected[0]));
+}
+
+#[test]
+fn a_prompt_is_its_text_without_structure_or_media() {
+    let image = "A".repeat(100_000);
+    let tea = whole_text_count("green tea");
+    let requests = [
+        (
+            json!({"messages": [{"role": "user", "content": [{"type": "text", "text": "green tea"}, {"type": "image_url", "image_url": {"url": image}}]}]}),
+            tea,
+        ),
+        (
+            json!({"system": "green tea", "messages": [{"role": "user", "content": [{"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": image}}]}]}),
+            tea,
+        ),
+        (
+            json!({"contents": [{"parts": [{"text": "green tea"}, {"inlineData": {"data": image}}]}], "user": "someone"}),
+            tea,
+        ),
+        (
+            json!({"prompt": ["green tea", "green tea"], "images": [image], "max_tokens": 5}),
+            2 * tea,
+        ),
+        (json!({"prompt": [[1, 2, 3], [4]], "stop": ["end"]}), 4),
+    ];
+    for (request, tokens) in requests {
+        let summary = Exchange::whole(
+            "/v1/completions",
+            request,
+            json!({"choices": [{"text": "a"}]}),
+        )
+        .summary();
+        assert_eq!(
+            summary.input,
+            Some(Count {
+                tokens,
+                source: CountSource::Tokenizer
+            })
+        );
+        assert!(summary.request.estimated_prompt_tokens < 100);
+    }
+}
+
+#[test]
+fn an_echoed_prompt_is_not_counted_as_output() {
+    let (prompt, both) = ("green tea", "green tea is hot");
+    let output = |path, request, reply| {
+        Exchange::whole(path, request, reply)
+            .summary()
+            .output
+            .map(|count| count.tokens)
+    };
+    let completion = json!({"choices": [{"text": both}]});
+    assert_eq!(
+        output(
+            "/v1/completions",
+            json!({"prompt": prompt, "echo": true}),
+            completion.clone()
+        ),
+        Some(2)
+    );
+    assert_eq!(
+        output(
+            "/v1/completions",
+            json!({"prompt": prompt}),
+            completion.clone()
+        ),
+        Some(4)
+    );
+    assert_eq!(
+        output(
+            "/v1/completions",
+            json!({"prompt": [1, 2], "echo": true}),
+            completion
+        ),
+        None
+    );
+    let full_text = json!({"inputs": prompt, "parameters": {"return_full_text": true}});
+    assert_eq!(
+        output("/generate", full_text, json!({"generated_text": both})),
+        Some(2)
+    );
+    for text in [both, " is hot"] {
+        assert_eq!(
+            output(
+                "/v2/models/m/generate",
+                json!({"text_input": prompt}),
+                json!({"text_output": text})
+            ),
+            Some(2)
+        );
+    }
+
+    let text = |text| json!({"choices": [{"text": text}]});
+    let request = json!({"prompt": prompt, "echo": true, "stream": true});
+    let observed = Exchange::new("/v1/completions", request, "text/event-stream")
+        .event(10.0, text(prompt))
+        .event(900.0, text(" is"))
+        .observe();
+    assert_eq!(
+        (observed.first_output_at, observed.outputs.len()),
+        (Some(900.0), 1)
+    );
+}
+
+#[test]
+fn long_runs_and_special_tokens_are_ordinary_text() {
+    assert_eq!(
+        O200K.count("<|endoftext|>"),
+        whole_text_count("<|endoftext|>")
+    );
+    assert!(O200K.count("<|endoftext|>") > 1);
+    assert_eq!(
+        O200K.count(&"a".repeat(80_000)),
+        whole_text_count(&"a".repeat(8_000)) * 10
+    );
+    assert_eq!(
+        O200K.count(&" ".repeat(128_000)),
+        whole_text_count(&" ".repeat(12_800)) * 10
+    );
+}

@@ -1,0 +1,418 @@
+//! Routes, and the corners of each API that the cases in `tests/data` leave out.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use toktach::observe::{Api, CountSource, Limits, Outcome, Rules, Skip, Tally};
+use toktach::tokenize::Tokenizers;
+
+use crate::exchange::{Exchange, O200K, assert_near, delta, finish, usage};
+
+fn counts(exchange: &Exchange) -> (u64, u64) {
+    let summary = exchange.summary();
+    assert_eq!(summary.outcome, Outcome::Ok);
+    (
+        summary.input.unwrap().tokens,
+        summary.output.unwrap().tokens,
+    )
+}
+
+#[test]
+fn routes_are_known_under_any_prefix() {
+    let route = |path, request| {
+        let observed = Exchange::whole(path, request, json!({})).observe_with(Tally::settle)?;
+        Some((observed.summary.request.api, observed.summary.request.model))
+    };
+    let named = |api, model: &str| Some((api, Some(model.to_owned())));
+    assert_eq!(
+        route("/team/a/v1/chat/completions/?key=1", json!({"model": "m"})),
+        named(Api::OpenaiChat, "m")
+    );
+    assert_eq!(
+        route("/openai/deployments/d/chat/completions", json!({})),
+        named(Api::OpenaiChat, "d")
+    );
+    assert_eq!(
+        route("/v1/projects/p/models/g-1.5:generateContent", json!({})),
+        named(Api::Gemini, "g-1.5")
+    );
+    assert_eq!(
+        route("/v2/models/t/versions/2/generate", json!({})),
+        named(Api::Triton, "t")
+    );
+    assert_eq!(
+        route("/generate", json!({"inputs": "a"})),
+        Some((Api::Tgi, None))
+    );
+    assert_eq!(
+        route("/generate", json!({"text": "a"})),
+        Some((Api::Sglang, None))
+    );
+    assert_eq!(route("/", json!({"inputs": "a"})), Some((Api::Tgi, None)));
+    for path in [
+        "/",
+        "/api/pull",
+        "/tokenize",
+        "/v1/messages/count_tokens",
+        "/v1/threads/t/messages",
+        "/v1/responses/r/cancel",
+    ] {
+        assert_eq!(route(path, json!({"model": "m"})), None, "{path}");
+    }
+}
+
+#[test]
+fn a_setting_maps_further_routes() {
+    let routes = [("/invocations".to_owned(), Api::OpenaiChat)].into();
+    let rules = Arc::new(Rules::custom(
+        Tokenizers::single(None),
+        CountSource::Engine,
+        routes,
+        Limits::default(),
+    ));
+    let exchange = Exchange::stream("/endpoint/invocations")
+        .chunks(2, "a", 1.0, 1.0)
+        .finish("stop", usage(3));
+    assert_eq!(counts(&Exchange { rules, ..exchange }), (9, 3));
+}
+
+#[test]
+fn whole_replies_are_tokenized_in_every_api() {
+    let tea = "green tea";
+    let replies = [
+        (
+            "/v1/chat/completions",
+            json!({"choices": [{"message": {"content": tea}}]}),
+        ),
+        (
+            "/v1/responses",
+            json!({"output": [{"type": "message", "content": [{"text": tea}]}]}),
+        ),
+        (
+            "/v1/messages",
+            json!({"type": "message", "content": [{"type": "text", "text": tea}]}),
+        ),
+        (
+            "/models/m:generateContent",
+            json!({"candidates": [{"content": {"parts": [{"text": tea}]}}]}),
+        ),
+        ("/api/generate", json!({"response": tea, "done": true})),
+        (
+            "/api/v1/chat",
+            json!({"output": [{"type": "message", "content": tea}]}),
+        ),
+        ("/completion", json!({"content": tea})),
+        ("/completions", json!({"content": tea, "stop": true})),
+        ("/", json!([{"generated_text": tea}])),
+        ("/v2/models/m/generate", json!({"text_output": tea})),
+    ];
+    for (path, reply) in replies {
+        let exchange = Exchange::whole(path, json!({"inputs": "tea", "stream": false}), reply);
+        assert_eq!(counts(&exchange), (1, 2), "{path}");
+        let summary = exchange.summary();
+        assert_eq!(
+            (
+                summary.time_to_first_token,
+                summary.output_speed,
+                summary.skips
+            ),
+            (None, None, vec![]),
+            "{path}"
+        );
+        assert_near(summary.end_to_end_speed, 4.0);
+    }
+}
+
+#[test]
+fn a_batch_adds_its_prompts_and_choices_share_one() {
+    let item = |prompt: u64| json!({"text": "a", "meta_info": {"prompt_tokens": prompt, "completion_tokens": 5, "finish_reason": {"type": "length"}}});
+    assert_eq!(
+        counts(&Exchange::whole(
+            "/generate",
+            json!({"text": ["a", "b"]}),
+            json!([item(3), item(4)])
+        )),
+        (7, 10)
+    );
+    assert_eq!(
+        counts(&Exchange::whole(
+            "/generate",
+            json!({"text": "a", "sampling_params": {"n": 2}}),
+            json!([item(3), item(3)])
+        )),
+        (3, 10)
+    );
+}
+
+#[test]
+fn one_usage_beside_the_last_choice_covers_them_all() {
+    let mut last = finish(1, "stop");
+    last["usage"] = usage(7);
+    let text = json!({"content": "tea"});
+    assert_eq!(
+        counts(
+            &Exchange::chat()
+                .then(delta(0, text.clone()))
+                .then(delta(1, text))
+                .then(finish(0, "stop"))
+                .then(last)
+        ),
+        (9, 7)
+    );
+}
+
+#[test]
+fn llamacpps_count_of_only_its_first_choice_is_not_the_replys() {
+    let choice = |index| json!({"index": index, "message": {"content": "green tea"}, "finish_reason": "length"});
+    let reply = json!({"choices": [choice(0), choice(1)], "usage": usage(2), "timings": {"predicted_n": 2}});
+    assert_eq!(
+        counts(&Exchange::whole(
+            "/v1/chat/completions",
+            json!({"n": 2}),
+            reply
+        )),
+        (9, 4)
+    );
+}
+
+#[test]
+fn sglang_streams_either_everything_so_far_or_increments() {
+    for texts in [
+        [" hot", " hot green", " hot green tea"],
+        [" hot", " green", " tea"],
+    ] {
+        let exchange = texts
+            .into_iter()
+            .fold(Exchange::stream("/generate"), |exchange, text| {
+                exchange.then(json!({"text": text}))
+            });
+        assert_eq!(exchange.summary().output.unwrap().tokens, 3);
+    }
+}
+
+#[test]
+fn engine_timings_are_read_wherever_they_are() {
+    let chat = |extra: &str, value: Value| {
+        let mut reply = json!({"choices": [], "usage": {"prompt_tokens": 100, "completion_tokens": 21, "prompt_tokens_details": {"cached_tokens": 20}}});
+        reply[extra] = value;
+        Exchange::whole("/v1/chat/completions", json!({}), reply)
+    };
+    let ollama = json!({"done": true, "prompt_eval_count": 100, "prompt_eval_duration": 2e8, "eval_count": 20, "eval_duration": 5e8, "load_duration": 3e9});
+    let ollama = Exchange::whole("/api/chat", json!({"stream": false}), ollama);
+    assert_eq!(ollama.summary().engine.load, Some(Duration::from_secs(3)));
+    let tgi = Exchange::whole(
+        "/generate",
+        json!({"inputs": "a"}),
+        json!({"generated_text": "b"}),
+    )
+    .header("x-prompt-tokens", "7")
+    .header("x-generated-tokens", "20")
+    .header("x-inference-time", "500");
+    assert_eq!(counts(&tgi), (7, 20));
+    let exchanges = [
+        (ollama, Some(500.0)),
+        (tgi, None),
+        (
+            chat(
+                "timings",
+                json!({"prompt_n": 80, "prompt_ms": 100, "predicted_n": 20, "predicted_ms": 500}),
+            ),
+            Some(800.0),
+        ),
+        (
+            chat(
+                "metrics",
+                json!({"time_to_first_token_ms": 100, "generation_time_ms": 500, "tokens_per_second": 35}),
+            ),
+            Some(800.0),
+        ),
+        (chat("stats", json!({"tokens_per_second": 40})), None),
+        (
+            chat(
+                "x_groq",
+                json!({"usage": {"prompt_time": 0.1, "completion_time": 0.525}}),
+            ),
+            Some(800.0),
+        ),
+    ];
+    for (exchange, prompt_speed) in exchanges {
+        let engine = exchange.summary().engine;
+        assert_near(engine.output_speed, 40.0);
+        assert_eq!(engine.prompt_speed, prompt_speed);
+    }
+}
+
+#[test]
+fn errors_inside_a_200_are_found_in_every_form() {
+    let errors = [
+        "data: {\"object\":\"error\",\"message\":\"no\"}\n\n",
+        "data: {\"choices\":[{\"delta\":{},\"finish_reason\":\"abort\"}]}\n\n",
+        "data: {\"choices\":[],\"x_groq\":{\"error\":\"over_capacity\"}}\n\n",
+        "event: error\ndata: overloaded\n\n",
+        "{\n  \"error\": {\n    \"code\": 503\n  }\n}\n",
+    ];
+    for error in errors {
+        for tail in ["", "data: [DONE]\n\n"] {
+            let exchange = Exchange::chat()
+                .chunks(2, "a", 1.0, 1.0)
+                .read(5.0, error)
+                .read(5.0, tail);
+            assert_eq!(
+                exchange.summary().outcome,
+                Outcome::UpstreamError,
+                "{error}"
+            );
+        }
+    }
+}
+
+#[test]
+fn statuses_become_outcomes() {
+    for (status, outcome) in [
+        (429, Outcome::Throttled),
+        (404, Outcome::Rejected),
+        (307, Outcome::Rejected),
+        (503, Outcome::UpstreamError),
+    ] {
+        let summary = Exchange {
+            status,
+            ..Exchange::chat()
+        }
+        .summary();
+        assert_eq!(
+            (
+                summary.outcome,
+                summary.input,
+                summary.output,
+                summary.skips
+            ),
+            (outcome, None, None, vec![])
+        );
+    }
+}
+
+#[test]
+fn the_body_decides_whether_it_is_a_stream() {
+    let events = Exchange::chat()
+        .header("content-type", "text/plain")
+        .chunks(20, " tea", 100.0, 20.0)
+        .finish("stop", usage(21));
+    assert_near(events.summary().output_speed, 50.0);
+    // A gateway in Python writes a space after each colon.
+    for space in ["", " "] {
+        let start = Exchange::new("/api/generate", json!({}), "application/json");
+        let lines = (0..20).fold(start, |exchange, n| {
+            let line = format!("{{\"response\":\" tea\",\"done\":{space}{}}}\n", n == 19);
+            exchange.read(100.0 + 20.0 * f64::from(n), line)
+        });
+        assert_near(lines.summary().output_speed, 50.0);
+    }
+}
+
+#[test]
+fn a_reply_that_cannot_be_understood_is_a_skip_and_no_failure() {
+    let bodies = [
+        ("text/html", "<html>\n<p>Hello</p>\n</html>"),
+        ("application/json", "{\"answer\":\"tea\"}"),
+        ("application/json", "{oops}"),
+        ("text/event-stream", "data: tea\n\ndata: [DONE]\n\n"),
+    ];
+    let exchanges = bodies.map(|(content_type, body)| {
+        Exchange::chat()
+            .header("content-type", content_type)
+            .read(1.0, body)
+    });
+    let unknown_encoding = Exchange::chat()
+        .header("content-encoding", "compress")
+        .read(1.0, "abc");
+    let corrupt = Exchange::chat()
+        .header("content-encoding", "gzip")
+        .read(1.0, "this is no gzip stream");
+    for exchange in exchanges.into_iter().chain([unknown_encoding, corrupt]) {
+        let summary = exchange.summary();
+        assert_eq!(
+            (summary.outcome, summary.output, summary.skips),
+            (Outcome::Ok, None, vec![Skip::Unreadable])
+        );
+    }
+}
+
+#[test]
+fn of_a_repeated_key_the_last_value_counts() {
+    let choices = r#""choices":[{"delta":{"reasoning":" hm"},"delta":{"content":" tea"}}]"#;
+    let repeated = Exchange::chat().read(1.0, format!("data: {{{choices},{choices}}}\n\n"));
+    let summary = repeated.finish("stop", Value::Null).summary();
+    assert_eq!(summary.output.map(|count| count.tokens), Some(1));
+}
+
+#[test]
+fn odd_fields_and_broken_characters_do_not_cost_an_event() {
+    let odd = b"data: {\"model\":7,\"usage\":[],\"error\":null,\"choices\":[{\"index\":null,\"delta\":{\"content\":\"\\ud83d \xff\",\"tool_calls\":\"\"}}]}\n\n";
+    let summary = Exchange::chat()
+        .read(1.0, *odd)
+        .finish(
+            "stop",
+            json!({"prompt_tokens": 9.0, "completion_tokens": 1e30}),
+        )
+        .summary();
+    assert_eq!(
+        (summary.output_events, summary.skips),
+        (1, vec![Skip::TooFewTokens])
+    );
+    assert_eq!(
+        (
+            summary.input.unwrap().tokens,
+            summary.output.unwrap().source
+        ),
+        (9, CountSource::Tokenizer)
+    );
+}
+
+#[test]
+fn a_garbled_event_costs_the_figures_only_of_a_short_reply() {
+    let with = |events| {
+        Exchange::chat()
+            .read(1.0, "data: {\"choi\n\n")
+            .chunks(events, " tea", 100.0, 20.0)
+            .finish("stop", Value::Null)
+            .summary()
+    };
+    assert_eq!(
+        (with(20).output, with(20).skips),
+        (None, vec![Skip::Unreadable])
+    );
+    assert_eq!(
+        (with(100).output.unwrap().tokens, with(100).skips),
+        (O200K.count(&" tea".repeat(100)), vec![Skip::Unreadable])
+    );
+}
+
+#[test]
+fn a_batch_adds_its_cached_and_reasoning_tokens_too() {
+    let item = |cached: u64, reasoning: u64| json!({"text": "a", "meta_info": {"prompt_tokens": 100, "completion_tokens": 50, "cached_tokens": cached, "reasoning_tokens": reasoning}});
+    let summary = Exchange::whole(
+        "/generate",
+        json!({"text": ["a", "b"]}),
+        json!([item(90, 30), item(10, 5)]),
+    )
+    .summary();
+    assert_eq!(
+        (summary.cached_input_tokens, summary.reasoning_tokens),
+        (Some(100), Some(35))
+    );
+}
+
+#[test]
+fn usage_inside_each_choice_adds_up() {
+    let choice = |index, tokens| json!({"index": index, "message": {"content": "tea"}, "usage": usage(tokens)});
+    let reply = json!({"choices": [choice(0, 50), choice(1, 51)]});
+    assert_eq!(
+        counts(&Exchange::whole(
+            "/v1/chat/completions",
+            json!({"n": 2}),
+            reply
+        )),
+        (9, 101)
+    );
+}

@@ -1,0 +1,226 @@
+//! Plays an exchange through the observer.
+
+use std::io::Write;
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+
+use http::HeaderMap;
+use serde_json::{Value, json};
+use toktach::observe::{CountSource, Ending, Event, Observer, Output, Rules, Summary, Tally};
+use toktach::tokenize::{Source, Tokenizers, Vocabulary};
+
+pub static O200K: LazyLock<Arc<Vocabulary>> =
+    LazyLock::new(|| Vocabulary::load(&Source::O200kBase, None).unwrap());
+
+pub fn rules(count: CountSource) -> Arc<Rules> {
+    Arc::new(Rules::new(Tokenizers::single(Some(O200K.clone())), count))
+}
+
+#[derive(Clone)]
+pub struct Exchange {
+    pub rules: Arc<Rules>,
+    pub path: String,
+    pub request: Vec<u8>,
+    pub status: u16,
+    pub headers: HeaderMap,
+    /// Milliseconds after t0, and the bytes read then.
+    pub reads: Vec<(f64, Vec<u8>)>,
+    /// The read before which the client holds the reply up.
+    pub held_up_at: Option<usize>,
+    pub ending: Ending,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Observed {
+    pub summary: Summary,
+    /// With the milliseconds at which each came.
+    pub outputs: Vec<(f64, Output)>,
+    pub first_output_at: Option<f64>,
+    pub timing_ended_at: Option<f64>,
+}
+
+impl Exchange {
+    pub fn new(path: &str, request: Value, content_type: &str) -> Self {
+        let exchange = Self {
+            rules: rules(CountSource::Engine),
+            path: path.into(),
+            request: request.to_string().into(),
+            status: 200,
+            headers: HeaderMap::new(),
+            reads: Vec::new(),
+            held_up_at: None,
+            ending: Ending::Complete,
+        };
+        exchange.header("content-type", content_type)
+    }
+
+    pub fn stream(path: &str) -> Self {
+        let request = json!({"model": "m", "stream": true, "messages": [{"role": "user", "content": "Name a drink."}]});
+        Self::new(path, request, "text/event-stream")
+    }
+
+    pub fn chat() -> Self {
+        Self::stream("/v1/chat/completions")
+    }
+
+    pub fn whole(path: &str, request: Value, reply: Value) -> Self {
+        Self::new(path, request, "application/json").read(500.0, reply.to_string())
+    }
+
+    pub fn header(mut self, name: &'static str, value: &str) -> Self {
+        self.headers.insert(name, value.parse().unwrap());
+        self
+    }
+
+    pub fn read(mut self, at: f64, bytes: impl Into<Vec<u8>>) -> Self {
+        self.reads.push((at, bytes.into()));
+        self
+    }
+
+    pub fn event(self, at: f64, data: Value) -> Self {
+        self.read(at, format!("data: {data}\n\n"))
+    }
+
+    /// An event at the time of the last one.
+    pub fn then(self, data: Value) -> Self {
+        let at = self.last_read_at();
+        self.event(at, data)
+    }
+
+    /// Chat chunks of this text, the first at `start` and the rest `gap` apart.
+    pub fn chunks(self, count: usize, text: &str, start: f64, gap: f64) -> Self {
+        (0..count).fold(self, |exchange, n| {
+            exchange.event(start + n as f64 * gap, delta(0, json!({"content": text})))
+        })
+    }
+
+    /// The finish chunk, the usage chunk unless `usage` is null, and the terminator.
+    pub fn finish(mut self, reason: &str, usage: Value) -> Self {
+        self = self.then(finish(0, reason));
+        if !usage.is_null() {
+            self = self.then(json!({"choices": [], "usage": usage}));
+        }
+        let at = self.last_read_at();
+        self.read(at, "data: [DONE]\n\n")
+    }
+
+    /// The same bytes at the same times, in reads of the sizes that `size` gives.
+    pub fn resplit(mut self, mut size: impl FnMut() -> usize) -> Self {
+        for (at, bytes) in std::mem::take(&mut self.reads) {
+            let mut rest = &bytes[..];
+            while !rest.is_empty() {
+                let (read, after) = rest.split_at(size().min(rest.len()));
+                self.reads.push((at, read.into()));
+                rest = after;
+            }
+        }
+        self
+    }
+
+    /// Compressed as a server that flushes after each write would.
+    pub fn compressed(mut self, encoding: &str) -> Self {
+        let wire = Wire::default();
+        let level = flate2::Compression::fast();
+        let mut encoder: Box<dyn Write> = match encoding {
+            "gzip" => Box::new(flate2::write::GzEncoder::new(wire.clone(), level)),
+            "deflate" => Box::new(flate2::write::ZlibEncoder::new(wire.clone(), level)),
+            "raw deflate" => Box::new(flate2::write::DeflateEncoder::new(wire.clone(), level)),
+            "br" => Box::new(brotli::CompressorWriter::new(wire.clone(), 4096, 1, 18)),
+            "zstd" => Box::new(zstd::Encoder::new(wire.clone(), 1).unwrap().auto_finish()),
+            _ => panic!("{encoding}"),
+        };
+        for (_, bytes) in &mut self.reads {
+            encoder.write_all(bytes).unwrap();
+            encoder.flush().unwrap();
+            *bytes = wire.0.take();
+        }
+        drop(encoder);
+        let at = self.last_read_at();
+        self.read(at, wire.0.take())
+            .header("content-encoding", encoding.trim_start_matches("raw "))
+    }
+
+    pub fn summary(&self) -> Summary {
+        self.observe().summary
+    }
+
+    pub fn observe(&self) -> Observed {
+        self.observe_with(Tally::settle).expect("not inference")
+    }
+
+    pub fn observe_with(&self, settle: fn(Tally) -> Summary) -> Option<Observed> {
+        let t0 = Instant::now();
+        let instant = |at: f64| t0 + Duration::from_secs_f64(at / 1e3);
+        let (mut outputs, mut first_output_at, mut timing_ended_at) = (Vec::new(), None, None);
+        let mut note = |at: f64, event: Event| match event {
+            Event::Output(output) => outputs.push((at, output)),
+            Event::FirstOutput(_) => assert_eq!(first_output_at.replace(at), None),
+            Event::TimingEnded => assert_eq!(timing_ended_at.replace(at), None),
+            _ => {}
+        };
+        let mut observer = Observer::new(self.rules.route(&self.path)?, self.rules.clone());
+        let request_read_size = self
+            .reads
+            .first()
+            .map_or(1, |(_, bytes)| bytes.len().max(1));
+        self.request
+            .chunks(request_read_size)
+            .for_each(|bytes| observer.request_bytes(bytes));
+        observer.request_end(t0, &mut |event| note(0.0, event));
+        observer.reply_head(self.status, &self.headers, t0, &mut |event| {
+            note(0.0, event)
+        });
+        for (index, (at, bytes)) in self.reads.iter().enumerate() {
+            if self.held_up_at == Some(index) {
+                observer.held_up(&mut |event| note(*at, event));
+            }
+            observer.reply_bytes(bytes, instant(*at), &mut |event| note(*at, event));
+        }
+        let end = self.last_read_at();
+        let summary =
+            settle(observer.finish(self.ending, instant(end), &mut |event| note(end, event))?);
+        Some(Observed {
+            summary,
+            outputs,
+            first_output_at,
+            timing_ended_at,
+        })
+    }
+
+    fn last_read_at(&self) -> f64 {
+        self.reads.last().map_or(0.0, |(at, _)| *at)
+    }
+}
+
+#[derive(Clone, Default)]
+struct Wire(std::rc::Rc<std::cell::RefCell<Vec<u8>>>);
+
+impl Write for Wire {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0.borrow_mut().write(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+pub fn delta(choice: usize, delta: Value) -> Value {
+    json!({"choices": [{"index": choice, "delta": delta, "finish_reason": null}]})
+}
+
+pub fn finish(choice: usize, reason: &str) -> Value {
+    json!({"choices": [{"index": choice, "delta": {}, "finish_reason": reason}]})
+}
+
+pub fn usage(output: u64) -> Value {
+    json!({"prompt_tokens": 9, "completion_tokens": output})
+}
+
+#[track_caller]
+pub fn assert_near(figure: Option<f64>, expected: f64) {
+    assert!(
+        figure.is_some_and(|figure| (figure / expected - 1.0).abs() < 0.002),
+        "{figure:?}, expected {expected}"
+    );
+}

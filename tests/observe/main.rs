@@ -1,0 +1,11 @@
+//! The observer, on virtual time.
+
+mod bounds;
+mod cases;
+mod counting;
+mod dialects;
+mod exchange;
+mod live;
+mod mutation;
+mod speed;
+mod vocabularies;

@@ -1,0 +1,456 @@
+//! Output speed on streams whose answer can be worked out by hand.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use toktach::observe::{CountSource, Ending, Outcome, Rules, Skip};
+use toktach::tokenize::Tokenizers;
+
+use crate::exchange::{Exchange, assert_near, delta, finish, rules, usage};
+
+/// Texts that an engine may send as one token. Ours makes one, two or three of each.
+const TOKENS: [&str; 4] = [" tea", "tea ", " tok17", "w17 "];
+
+#[track_caller]
+fn assert_skipped(exchange: &Exchange, reason: Skip) {
+    let summary = exchange.summary();
+    assert_eq!((summary.output_speed, summary.skips), (None, vec![reason]));
+}
+
+#[test]
+fn the_wait_for_the_first_token_is_not_in_the_speed() {
+    let role = delta(0, json!({"role": "assistant", "content": ""}));
+    for usage in [usage(121), Value::Null] {
+        let summary = Exchange::chat()
+            .event(0.0, role.clone())
+            .chunks(121, " tea", 300.0, 20.0)
+            .finish("length", usage)
+            .summary();
+        assert_eq!(
+            summary.time_to_first_token,
+            Some(Duration::from_millis(300))
+        );
+        assert!((summary.output_speed.unwrap() - 50.0).abs() < 1e-9);
+        assert_near(summary.end_to_end_speed, 121.0 / 2.7);
+    }
+}
+
+#[test]
+fn every_token_of_the_first_event_is_left_out() {
+    for (reason, usage) in [
+        ("length", usage(24)),
+        ("stop", usage(24)),
+        ("stop", usage(25)),
+        ("stop", Value::Null),
+    ] {
+        let exchange = Exchange::chat()
+            .chunks(6, " one two three four", 100.0, 200.0)
+            .finish(reason, usage);
+        assert_near(exchange.summary().output_speed, 20.0);
+    }
+}
+
+#[test]
+fn every_event_of_the_first_burst_is_left_out() {
+    for spacing in [0.0, 0.1, 0.3] {
+        let bursts = (0..4).fold(Exchange::chat(), |exchange, burst| {
+            exchange.chunks(8, " tea", 300.0 * f64::from(burst + 1), spacing)
+        });
+        let observed = bursts.finish("length", usage(32)).observe();
+        assert_near(
+            observed.summary.output_speed,
+            24.0 / (0.9 + 0.007 * spacing),
+        );
+        let gaps: Vec<_> = observed
+            .outputs
+            .iter()
+            .filter_map(|(_, output)| Some(output.gap?.as_secs_f64()))
+            .collect();
+        assert_eq!(gaps.len(), 3);
+        gaps.into_iter().for_each(|gap| assert_near(Some(gap), 0.3));
+    }
+}
+
+#[test]
+fn the_stop_token_counts_in_the_total_but_not_in_the_speed() {
+    for token in TOKENS {
+        let summary = Exchange::chat()
+            .chunks(18, token, 100.0, 50.0)
+            .finish("stop", usage(19))
+            .summary();
+        assert_near(summary.output_speed, 20.0);
+        assert_eq!(summary.output.unwrap().tokens, 19);
+    }
+}
+
+#[test]
+fn hidden_reasoning_counts_in_the_totals_but_not_in_the_speed() {
+    let usage = json!({"prompt_tokens": 9, "completion_tokens": 940, "completion_tokens_details": {"reasoning_tokens": 900}});
+    for token in TOKENS {
+        let summary = Exchange::chat()
+            .chunks(40, token, 9000.0, 20.0)
+            .finish("stop", usage.clone())
+            .summary();
+        assert_near(summary.output_speed, 50.0);
+        assert_eq!(
+            (summary.output.unwrap().tokens, summary.reasoning_tokens),
+            (940, Some(900))
+        );
+    }
+}
+
+#[test]
+fn tokens_that_nothing_explains_do_not_inflate_the_speed() {
+    let with = |token, count| {
+        Exchange::chat()
+            .chunks(40, token, 2000.0, 20.0)
+            .finish("stop", usage(count))
+    };
+    for count in [45, 130] {
+        assert_near(with(" tea", count).summary().output_speed, 50.0);
+        assert_near(with("tea ", count).summary().output_speed, 50.0);
+    }
+    for token in [" tok17", "w17 ", "茶"] {
+        assert_skipped(&with(token, 130), Skip::HiddenTokens);
+    }
+}
+
+#[test]
+fn streamed_reasoning_is_timed_with_the_answer() {
+    let thinking = (0..30).fold(Exchange::chat(), |exchange, n| {
+        exchange.event(
+            100.0 + 20.0 * f64::from(n),
+            delta(0, json!({"reasoning": " hmm", "reasoning_content": " hmm"})),
+        )
+    });
+    let usage = json!({"prompt_tokens": 9, "completion_tokens": 40, "completion_tokens_details": {"reasoning_tokens": 30}});
+    let summary = thinking
+        .chunks(10, " tea", 700.0, 20.0)
+        .finish("length", usage)
+        .summary();
+    assert_near(summary.output_speed, 50.0);
+    assert_eq!(
+        summary.time_to_first_token,
+        Some(Duration::from_millis(100))
+    );
+    assert_eq!(
+        summary.time_to_first_answer,
+        Some(Duration::from_millis(700))
+    );
+}
+
+#[test]
+fn after_summarised_reasoning_only_the_answer_is_timed() {
+    let mut exchange = Exchange::stream("/v1/responses");
+    for n in 0..20 {
+        exchange = exchange.event(
+            1000.0 + f64::from(n),
+            json!({"type": "response.reasoning_summary_text.delta", "delta": " plan"}),
+        );
+    }
+    for n in 0..40 {
+        exchange = exchange.event(
+            9000.0 + 20.0 * f64::from(n),
+            json!({"type": "response.output_text.delta", "delta": " tea"}),
+        );
+    }
+    let usage = json!({"input_tokens": 9, "output_tokens": 940, "output_tokens_details": {"reasoning_tokens": 900}});
+    exchange = exchange.then(
+        json!({"type": "response.completed", "response": {"status": "completed", "usage": usage}}),
+    );
+    for count in [CountSource::Engine, CountSource::Tokenizer] {
+        exchange.rules = rules(count);
+        assert_near(exchange.summary().output_speed, 50.0);
+    }
+}
+
+#[test]
+fn a_larger_vocabulary_gap_is_trusted_only_where_nothing_can_be_hidden() {
+    let reply = |first_block: Value| {
+        let mut exchange = Exchange::stream("/v1/messages").event(
+            50.0,
+            json!({"type": "content_block_start", "content_block": first_block}),
+        );
+        for n in 1..=10 {
+            let text = json!({"type": "text_delta", "text": " one two three four"});
+            exchange = exchange.event(
+                100.0 * f64::from(n),
+                json!({"type": "content_block_delta", "delta": text}),
+            );
+        }
+        exchange.then(json!({"type": "message_delta", "delta": {"stop_reason": "max_tokens"}, "usage": {"output_tokens": 60}}))
+    };
+    assert_near(
+        reply(json!({"type": "text", "text": ""}))
+            .summary()
+            .output_speed,
+        60.0,
+    );
+    assert_skipped(
+        &reply(json!({"type": "redacted_thinking", "data": "abc"})),
+        Skip::HiddenTokens,
+    );
+}
+
+#[test]
+fn running_counts_give_the_speed_whatever_the_vocabulary() {
+    let exchange = (1..=20).fold(Exchange::chat(), |exchange, n| {
+        let mut chunk = delta(0, json!({"content": "茶"}));
+        chunk["usage"] = usage(3 * n);
+        exchange.event(100.0 * n as f64, chunk)
+    });
+    assert_near(
+        exchange.finish("length", usage(60)).summary().output_speed,
+        30.0,
+    );
+}
+
+#[test]
+fn several_choices_give_the_speed_of_one() {
+    let mut exchange = Exchange::chat();
+    for step in 0..80 {
+        exchange = exchange.event(
+            100.0 + 10.0 * step as f64,
+            delta(step % 2, json!({"content": " tea"})),
+        );
+    }
+    let observed = exchange
+        .then(finish(1, "stop"))
+        .finish("stop", usage(82))
+        .observe();
+    assert_near(observed.summary.output_speed, 50.0);
+    observed.outputs[2..]
+        .iter()
+        .for_each(|(_, output)| assert_near(output.gap.map(|gap| gap.as_secs_f64()), 0.02));
+}
+
+#[test]
+fn a_buffered_reply_has_no_speed() {
+    let buffered = |exchange: Exchange| {
+        assert_skipped(&exchange.finish("length", usage(200)), Skip::SingleBurst)
+    };
+    buffered(Exchange::chat().chunks(200, " tea", 4000.0, 0.0));
+    buffered(Exchange::chat().chunks(200, " tea", 4000.0, 0.1));
+    buffered(
+        Exchange::chat()
+            .chunks(1, " tea", 100.0, 0.0)
+            .chunks(199, " tea", 4000.0, 0.0),
+    );
+    buffered((0..4).fold(Exchange::chat(), |exchange, write| {
+        exchange.chunks(50, " tea", 4000.0 + f64::from(write) * 3.0, 0.0)
+    }));
+}
+
+#[test]
+fn the_fastest_engines_still_get_a_speed() {
+    for speed in [1_000.0, 2_500.0, 3_000.0] {
+        let exchange = Exchange::chat()
+            .chunks(2_000, " tea", 100.0, 1e3 / speed)
+            .finish("length", usage(2_000));
+        assert!((exchange.summary().output_speed.unwrap() / speed - 1.0).abs() < 0.01);
+    }
+}
+
+#[test]
+fn a_slow_client_is_not_measured() {
+    let mut exchange = Exchange::chat()
+        .chunks(100, " tea", 100.0, 5.0)
+        .chunks(100, " tea", 3600.0, 5.0)
+        .finish("length", usage(200));
+    exchange.held_up_at = Some(100);
+    assert_skipped(&exchange, Skip::SlowClient);
+    let summary = exchange.summary();
+    assert_near(summary.longest_gap.map(|gap| gap.as_secs_f64()), 0.005);
+    assert_eq!(
+        (
+            summary.outcome,
+            summary.output.unwrap().tokens,
+            summary.end_to_end_speed
+        ),
+        (Outcome::Ok, 200, None)
+    );
+}
+
+#[test]
+fn short_failed_and_abandoned_replies_have_no_speed() {
+    assert_skipped(
+        &Exchange::chat()
+            .chunks(15, " tea", 100.0, 20.0)
+            .finish("stop", usage(16)),
+        Skip::TooFewTokens,
+    );
+    for (ending, outcome) in [
+        (Ending::Complete, Outcome::Truncated),
+        (Ending::UpstreamBroke, Outcome::Truncated),
+        (Ending::Cut, Outcome::Truncated),
+        (Ending::ClientLeft, Outcome::ClientAbort),
+    ] {
+        let exchange = Exchange {
+            ending,
+            ..Exchange::chat().chunks(40, " tea", 100.0, 20.0)
+        };
+        assert_skipped(&exchange, Skip::Incomplete);
+        let summary = exchange.summary();
+        assert_eq!(
+            (
+                summary.outcome,
+                summary.output.unwrap().tokens,
+                summary.abandoned_wait
+            ),
+            (outcome, 40, None)
+        );
+    }
+}
+
+#[test]
+fn a_client_that_leaves_after_the_terminator_succeeded() {
+    let exchange = Exchange {
+        ending: Ending::ClientLeft,
+        ..Exchange::chat()
+            .chunks(40, " tea", 100.0, 20.0)
+            .finish("length", usage(40))
+    };
+    assert_eq!(exchange.summary().outcome, Outcome::Ok);
+    assert_near(exchange.summary().output_speed, 50.0);
+}
+
+#[test]
+fn counting_by_tokenizer_changes_the_speeds_unit() {
+    let exchange = Exchange::chat()
+        .chunks(40, " green tea", 100.0, 20.0)
+        .finish("length", usage(40));
+    let summary = Exchange {
+        rules: rules(CountSource::Tokenizer),
+        ..exchange
+    }
+    .summary();
+    assert_near(summary.output_speed, 100.0);
+    assert_near(summary.estimate_ratio, 2.0);
+    assert_eq!(
+        (
+            summary.output.unwrap().tokens,
+            summary.input.unwrap().tokens
+        ),
+        (80, 4)
+    );
+}
+
+#[test]
+fn without_a_tokenizer_only_the_engine_counts() {
+    let with = |text, events, usage| Exchange {
+        rules: Arc::new(Rules::new(Tokenizers::single(None), CountSource::Engine)),
+        ..Exchange::chat()
+            .chunks(events, text, 100.0, 200.0)
+            .finish("length", usage)
+    };
+    assert_near(with(" tea", 40, usage(40)).summary().output_speed, 5.0);
+    assert_near(
+        with(" one two three four", 6, usage(24))
+            .summary()
+            .output_speed,
+        20.0,
+    );
+    assert_skipped(&with("x=1;", 40, usage(160)), Skip::HiddenTokens);
+    assert_skipped(&with(" tea", 40, Value::Null), Skip::NoCount);
+    assert_eq!(with(" tea", 40, Value::Null).summary().output, None);
+}
+
+#[test]
+fn prompt_speed_needs_the_count_of_cached_tokens() {
+    let with = |usage| {
+        Exchange::chat()
+            .chunks(1, " tea", 500.0, 0.0)
+            .finish("length", usage)
+            .summary()
+            .prompt_speed
+    };
+    assert_near(
+        with(
+            json!({"prompt_tokens": 1000, "completion_tokens": 1, "prompt_tokens_details": {"cached_tokens": 600}}),
+        ),
+        800.0,
+    );
+    assert_eq!(
+        with(json!({"prompt_tokens": 1000, "completion_tokens": 1})),
+        None
+    );
+}
+
+#[test]
+fn a_claim_of_no_reasoning_does_not_explain_a_threefold_count() {
+    let usage = json!({"prompt_tokens": 9, "completion_tokens": 130, "completion_tokens_details": {"reasoning_tokens": 0}});
+    for token in ["茶", " чай"] {
+        assert_skipped(
+            &Exchange::chat()
+                .chunks(40, token, 100.0, 20.0)
+                .finish("stop", usage.clone()),
+            Skip::HiddenTokens,
+        );
+    }
+}
+
+#[test]
+fn a_silence_that_hidden_tokens_may_have_filled_is_not_slowness() {
+    let call = delta(
+        0,
+        json!({"tool_calls": [{"function": {"name": "get", "arguments": "{}"}}]}),
+    );
+    for usage in [usage(81), Value::Null] {
+        let held_back = Exchange::chat()
+            .chunks(30, " tea", 100.0, 50.0)
+            .event(4050.0, call.clone());
+        assert_skipped(&held_back.finish("tool_calls", usage), Skip::HiddenTokens);
+    }
+    let paused = |usage| {
+        Exchange::chat()
+            .chunks(20, " tea", 100.0, 20.0)
+            .chunks(20, " tea", 2500.0, 20.0)
+            .finish("stop", usage)
+    };
+    let reasoning = json!({"prompt_tokens": 9, "completion_tokens": 141, "completion_tokens_details": {"reasoning_tokens": 100}});
+    assert_skipped(&paused(reasoning), Skip::HiddenTokens);
+    assert_skipped(&paused(usage(141)), Skip::HiddenTokens);
+    // With nothing hidden, the engine really was that slow.
+    assert_near(paused(usage(41)).summary().output_speed, 39.0 / 2.78);
+}
+
+#[test]
+fn a_count_far_below_the_stream_does_not_slow_it() {
+    assert_near(
+        Exchange::chat()
+            .chunks(40, " tea", 100.0, 20.0)
+            .finish("stop", usage(1))
+            .summary()
+            .output_speed,
+        50.0,
+    );
+
+    let thinking = (0..60).fold(Exchange::chat(), |exchange, n| {
+        exchange.event(
+            20.0 * f64::from(n),
+            delta(0, json!({"reasoning_content": " hmm"})),
+        )
+    });
+    let apart = json!({"prompt_tokens": 9, "completion_tokens": 71, "total_tokens": 140, "reasoning_tokens": 60});
+    let summary = thinking
+        .chunks(70, " tea", 1200.0, 20.0)
+        .finish("stop", apart)
+        .summary();
+    assert_near(summary.output_speed, 50.0);
+    assert_eq!(
+        (summary.output.unwrap().tokens, summary.reasoning_tokens),
+        (131, Some(60))
+    );
+}
+
+#[test]
+fn a_stop_token_in_a_running_count_is_not_in_the_speed() {
+    let exchange = (1..=18).fold(Exchange::chat(), |exchange, n| {
+        let (reason, so_far) = if n == 18 { (json!("stop"), 19) } else { (Value::Null, n) };
+        exchange.event(50.0 * n as f64, json!({"choices": [{"delta": {"content": " tea"}, "finish_reason": reason}], "usage": usage(so_far)}))
+    });
+    let summary = exchange.summary();
+    assert_near(summary.output_speed, 20.0);
+    assert_eq!(summary.output.unwrap().tokens, 19);
+}

@@ -1,0 +1,55 @@
+//! The guarantees of docs/guarantees.md, each under its own name, over real sockets.
+
+#[cfg(unix)]
+#[path = "../support/mod.rs"]
+mod binary;
+mod bodies;
+mod bounds;
+mod cancellation;
+mod drain;
+mod failures;
+mod headers;
+mod http2;
+#[cfg(unix)]
+mod process;
+mod routing;
+mod streams;
+mod support;
+mod timeouts;
+mod tls;
+mod watching;
+
+/// Whatever the page names in its Test columns exists.
+#[test]
+fn every_guarantee_has_its_test() {
+    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
+    let folders = [
+        "tests/proxy",
+        "tests/sidecar",
+        "tests/metrics",
+        "tests/stack",
+    ];
+    let files = folders
+        .iter()
+        .flat_map(|folder| root.join(folder).read_dir().unwrap());
+    let sources: String = files
+        .filter_map(|file| std::fs::read_to_string(file.unwrap().path()).ok())
+        .collect();
+    let page = include_str!("../../docs/guarantees.md");
+    let quoted = page.split('`').skip(1).step_by(2);
+    let is_name = |text: &&str| {
+        text.bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    };
+    let tests: Vec<_> = quoted
+        .filter(is_name)
+        .filter(|name| name.matches('_').count() >= 4)
+        .collect();
+    assert!(tests.len() > 50);
+    for test in tests {
+        assert!(
+            sources.contains(&format!(" {test}(")),
+            "no test is named {test}"
+        );
+    }
+}

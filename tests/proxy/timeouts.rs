@@ -1,0 +1,110 @@
+use std::time::Duration;
+
+use tokio::io::AsyncWriteExt;
+use toktach::observe::Ending;
+use toktach::proxy::Refusal;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn connecting_has_a_time_out() {
+    // An engine that accepts and then never answers the TLS handshake.
+    let identity = crate::tls::Identity::new("localhost");
+    let rig = Rig::with(|settings| {
+        identity.trust_as_upstream(settings);
+        settings.connect_timeout = millis(100);
+    });
+    let (status, error) = rig.client(POST).await.failure().await;
+    assert_eq!(status, 502);
+    assert!(
+        error["message"]
+            .as_str()
+            .unwrap()
+            .contains("timed out after 100ms")
+    );
+    assert_eq!(rig.tap.ending(0).await, Ending::Unreachable);
+}
+
+#[tokio::test]
+async fn headers_have_a_time_out_that_trickling_does_not_reset() {
+    let rig = Rig::with(|settings| settings.header_timeout = millis(500));
+    let (mut reused, mut engine) = rig.open(GET).await;
+    engine.send(OK).await;
+    reused.message().await;
+    let mut silent = rig.client("").await;
+    for mut client in [rig.client("").await, reused] {
+        client.send("GET / HTTP/1.1\r\nX: ").await;
+        soon("the time-out", async {
+            while client.0.write_all(b"a").await.is_ok() {
+                tokio::time::sleep(millis(20)).await;
+            }
+        })
+        .await;
+    }
+    silent.assert_closed().await;
+    rig.tap.assert_refused(&[Refusal::HeaderTimeout; 2]).await;
+}
+
+#[tokio::test]
+async fn an_idle_client_connection_is_closed() {
+    let rig = Rig::with(|settings| settings.idle_timeout = millis(200));
+    let (mut client, mut engine) = rig.open(GET).await;
+    engine.send(OK).await;
+    client.message().await;
+    client.assert_closed().await;
+
+    let client = framed::Client::over(rig.connect().await).await;
+    until("HTTP/2 to close", || client.0.is_closed()).await;
+    rig.tap.assert_refused(&[]).await;
+}
+
+#[tokio::test]
+async fn a_silent_generation_has_no_deadline() {
+    async fn let_a_day_pass() {
+        tokio::time::pause();
+        tokio::time::advance(Duration::from_secs(86_400)).await;
+        tokio::time::resume();
+    }
+    let rig = Rig::new();
+    let (mut client, mut engine) = rig.open(POST).await;
+    let_a_day_pass().await;
+    engine.send(STREAM).await;
+    assert_eq!(client.head().await.status(), 200);
+    let_a_day_pass().await;
+    engine.send(format!("2\r\nhi\r\n{LAST_CHUNK}")).await;
+    assert_eq!(client.chunks().await, (b"hi".to_vec(), Some(vec![])));
+}
+
+#[tokio::test]
+async fn a_total_deadline_can_be_set() {
+    let rig = Rig::with(|settings| settings.request_timeout = Some(millis(1000)));
+    let (mut streaming, mut its_engine) = rig.open_stream(POST).await;
+    let (mut waiting, mut engine) = rig.open(POST).await;
+    assert_eq!(waiting.failure().await.0, 504);
+    assert_eq!(streaming.chunks().await, (vec![], None));
+    engine.assert_closed().await;
+    its_engine.assert_closed().await;
+    assert_eq!(rig.tap.ending(1).await, Ending::UpstreamBroke);
+}
+
+#[tokio::test]
+async fn a_client_that_stops_sending_is_dropped() {
+    let rig = Rig::with(|settings| settings.idle_timeout = millis(200));
+    let request = "POST / HTTP/1.1\r\nContent-Length: 9\r\n\r\nhalf";
+    let mut client = rig.client(request).await;
+    assert_eq!(client.failure().await.0, 408);
+    client.assert_closed().await;
+    assert_eq!(rig.tap.ending(0).await, Ending::ClientLeft);
+}
+
+#[tokio::test]
+async fn a_client_that_stops_reading_is_dropped() {
+    let rig = Rig::with(|settings| settings.idle_timeout = millis(500));
+    let (_client, mut engine) = rig.open_stream(POST).await;
+    engine.send("7fffffff\r\n").await;
+    soon("the time-out", async {
+        while engine.0.write_all(&[0; 1 << 16]).await.is_ok() {}
+    })
+    .await;
+    assert_eq!(rig.tap.ending(0).await, Ending::ClientLeft);
+}

@@ -1,0 +1,11 @@
+//! The whole program, from its command line to its metrics.
+
+mod configuration;
+mod heavy;
+mod live;
+mod peers;
+mod privacy;
+mod reference;
+mod reload;
+#[path = "../support/mod.rs"]
+mod support;

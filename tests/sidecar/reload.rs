@@ -1,0 +1,91 @@
+//! Settings that change while the sidecar runs.
+
+use std::fs;
+
+use crate::peers::{DONE, Engine, STREAM_HEADERS, chunk};
+use crate::support::{Sidecar, Signal, wait_for};
+
+const SPEED_TARGET: &str = "toktach_slo_output_speed_target_tokens_per_second";
+const RELOADED: &str = "toktach_config_last_reload_successful";
+
+#[test]
+fn a_changed_file_takes_effect_and_a_bad_one_does_not() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("toktach.toml");
+    let replace = |text: &str| {
+        fs::write(folder.path().join("new"), text).unwrap();
+        fs::rename(folder.path().join("new"), &file).unwrap();
+    };
+    replace("log_level = 'info'");
+    let engine = Engine::start();
+    let sidecar = Sidecar::start(&[
+        "--upstream",
+        &engine.url(),
+        "--tokenizer",
+        "none",
+        "--config",
+        file.to_str().unwrap(),
+    ]);
+    let mut open = engine.chat(&sidecar, "before", "tea");
+    open.head(STREAM_HEADERS);
+
+    replace(
+        "slo_output_speed = 55\nmax_models = 9\nmodels = ['short']\n[aliases]\n'org/long-*' = 'short'",
+    );
+    sidecar.wait_for_metric(SPEED_TARGET, &[], 55.0);
+    wait_for("a warning", || {
+        sidecar
+            .log()
+            .contains("setting=\"max_models\"")
+            .then_some(())
+    });
+    engine.chat(&sidecar, "org/long-7b", "tea").answer("tea");
+    engine.chat(&sidecar, "unlisted", "tea").answer("tea");
+    sidecar.wait_for_metric("toktach_requests_total", &["model=\"short\""], 1.0);
+    sidecar.wait_for_metric("toktach_requests_total", &["model=\"__other__\""], 1.0);
+
+    replace("slo_output_speed = 66\nslo_tft = '1s'");
+    sidecar.wait_for_metric(RELOADED, &[], 0.0);
+    assert_eq!(sidecar.metric(SPEED_TARGET, &[]), 55.0);
+    wait_for("an error", || {
+        sidecar
+            .log()
+            .contains("did you mean `slo_ttft`")
+            .then_some(())
+    });
+
+    replace("measure = false\nlog_level = 'error'");
+    sidecar.signal(Signal::HUP);
+    sidecar.wait_for_metric("toktach_measurement_enabled", &[], 0.0);
+    sidecar.wait_for_metric(RELOADED, &[], 1.0);
+    engine.chat(&sidecar, "unmeasured", "tea").answer("tea");
+
+    let body = chunk("tea") + DONE;
+    assert_eq!(open.finish(body.as_bytes()), body.as_bytes());
+    sidecar.wait_for_metric("toktach_requests_total", &[], 3.0);
+    assert_eq!(
+        sidecar.metric("toktach_requests_total", &["model=\"unmeasured\""]),
+        0.0
+    );
+    assert_eq!(sidecar.log().matches("configuration reloaded").count(), 1);
+}
+
+#[test]
+fn sighup_reloads_a_file_that_has_not_changed() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let sidecar = Sidecar::start(&[
+        "--upstream",
+        &Engine::start().url(),
+        "--tokenizer",
+        "none",
+        "--config",
+        file.path().to_str().unwrap(),
+    ]);
+    sidecar.signal(Signal::HUP);
+    wait_for("a reload", || {
+        sidecar
+            .log()
+            .contains("configuration reloaded")
+            .then_some(())
+    });
+}

@@ -1,0 +1,259 @@
+"""The dashboards, without Grafana: their JSON against its types, and their queries against Prometheus."""
+
+import contextlib
+import json
+import math
+import re
+import socket
+import sys
+import tarfile
+import time
+
+import pytest
+import yaml
+from short_rules import shortened
+
+from harness import REPOSITORY, install
+from harness.monitoring import Prometheus, promtool
+from harness.process import CommandError, run
+from harness.sidecar import Sidecar
+from harness.typescript import check_types
+
+GRAFANA = "13.2.3"
+FOLDER = REPOSITORY / "dashboards"
+DASHBOARDS = {path.stem: json.loads(path.read_text()) for path in sorted(FOLDER.glob("*.json"))}
+PANELS = [panel for dashboard in DASHBOARDS.values() for panel in dashboard["panels"] if panel["type"] != "row"]
+PANEL_TYPES = {
+    "barchart": "BarChart",
+    "heatmap": "Heatmap",
+    "stat": "Stat",
+    "table": "Table",
+    "timeseries": "TimeSeries",
+}
+
+
+def test_the_files_are_what_their_source_writes(tmp_path):
+    run([sys.executable, FOLDER / "source", tmp_path])
+    fresh = {path.stem: json.loads(path.read_text()) for path in tmp_path.iterdir()} == DASHBOARDS
+    assert fresh, "run: python3 dashboards/source"
+
+
+def test_each_dashboard_has_its_uid_and_filters_and_each_panel_a_description():
+    assert {each["uid"] for each in DASHBOARDS.values()} == {
+        f"toktach-{name}" for name in ("overview", "regression", "compare", "sidecar")
+    }
+    for dashboard in DASHBOARDS.values():
+        assert {"datasource", "job", "model", "instance"} <= {each["name"] for each in dashboard["templating"]["list"]}
+    for panel in PANELS:
+        assert panel["description"]
+        assert panel["datasource"]["uid"] == "${datasource}"
+        assert all('job=~"$job"' in target["expr"] for target in panel["targets"]), panel["title"]
+
+
+def test_the_dashed_line_is_where_the_regression_alert_begins():
+    groups = yaml.safe_load((REPOSITORY / "config/prometheus/rules.yml").read_text())["groups"]
+    (alert,) = [rule for group in groups for rule in group["rules"] if rule.get("alert") == "ToktachDecodeRegression"]
+    (panel,) = [panel for panel in PANELS if panel["title"] == "Speed against baseline, at like load"]
+    assert f"< {panel['fieldConfig']['defaults']['thresholds']['steps'][1]['value']}" in alert["expr"]
+
+
+def typed_parts(dashboard):
+    """The schema leaves a panel's options open, and lacks the fields that Prometheus adds to an annotation."""
+    schema = 'import("@grafana/schema")'
+    annotation = f"{schema}.AnnotationQuery & Record<'expr' | 'step' | 'titleFormat' | 'tagKeys', string>"
+    yield f"Omit<{schema}.Dashboard, 'annotations'> & {{annotations: {{list: ({annotation})[]}}}}", dashboard
+    for panel in dashboard["panels"]:
+        if panel["type"] != "row":
+            module = f"{panel['type']}/panelcfg/x/{PANEL_TYPES[panel['type']]}PanelCfg_types.gen"
+            plugin = f'import("@grafana/schema/dist/esm/raw/composable/{module}")'
+            yield f"{plugin}.Options", panel["options"]
+            if custom := panel["fieldConfig"]["defaults"].get("custom"):
+                yield f"{plugin}.FieldConfig", custom
+
+
+def test_grafanas_schema_accepts_them(tmp_path):
+    package = f"@grafana/schema@{GRAFANA}"
+    check_types(tmp_path / "good", package, [part for each in DASHBOARDS.values() for part in typed_parts(each)])
+    mistaken = json.loads(
+        json.dumps(DASHBOARDS["overview"]).replace('"wideLayout"', '"wide"').replace("gridPos", "grid")
+    )
+    with pytest.raises(CommandError, match=r"(?s)\"grid\".*\"wide\""):
+        check_types(tmp_path / "bad", package, typed_parts(mistaken))
+
+
+def test_units_and_transformations_are_ones_that_grafana_has():
+    package = f"@grafana/data@{GRAFANA}"
+    folder = install.cached("grafana-data", package, lambda to: install.download(["npm", "pack", package], cwd=to))
+    with tarfile.open(next(folder.glob("*.tgz"))) as archive:
+        units, transformations = (
+            set(re.findall(pattern, archive.extractfile(f"package/dist/esm/{name}.mjs").read().decode()))
+            for name, pattern in (
+                ("valueFormats/categories", r'\bid: "(.+?)"'),
+                ("transformations/transformers/ids", r'\] = "(.+?)"'),
+            )
+        )
+    units |= {"suffix:tok/s", "suffix:cores"}
+    for panel in PANELS:
+        assert panel["fieldConfig"]["defaults"]["unit"] in units
+        assert panel["options"].get("yAxis", {"unit": "none"})["unit"] in units
+        assert {each["id"] for each in panel.get("transformations", [])} <= transformations
+
+
+def fill(text, values):
+    return re.sub(r"\$(\w+)", lambda name: values[name[1]], text)
+
+
+def decoding(instance, concurrency, seconds, speed):
+    """A cell's counters: so many seconds of decoding each minute, at this speed."""
+    labels = f'{{job="j", instance="{instance}", model="m", concurrency="{concurrency}", context_tokens="256"}}'
+    return {
+        f"toktach_decode_seconds_total{labels}": f"0+{seconds}x60",
+        f"toktach_decode_tokens_total{labels}": f"0+{seconds * speed}x60",
+    }
+
+
+def test_figures_that_join_several_series_come_out_as_worked_by_hand(tmp_path):
+    # B has 80% of A's speed at each load, yet looks faster, since it is mostly idle. A never met 64.
+    series = decoding("a", 1, 6, 100) | decoding("a", 8, 54, 50)
+    series |= decoding("b", 1, 42, 80) | decoding("b", 8, 3, 40) | decoding("b", 64, 15, 10)
+    series |= {
+        'toktach_deployment_info{job="j", instance="a", engine="old"}': "1+0x60",
+        'toktach_deployment_info{job="j", instance="b", engine="new"}': "1+0x60",
+        # Only A knows its GPUs, so B's tokens must not count towards them.
+        'toktach_gpus{job="j", instance="a"}': "2+0x60",
+        'toktach_output_tokens_total{job="j", instance="a", model="m"}': "0+6000x60",
+        'toktach_output_tokens_total{job="j", instance="b", model="m"}': "0+9000x60",
+    }
+    expected = {
+        "B's speed as a share of A's, at like load": 0.8,
+        "B's traffic that could be compared": 0.75,
+        "All requests, per GPU": 50,
+    }
+    everything = dict.fromkeys(("job", "namespace", "pool", "model", "instance"), ".*") | {"__range": "30m"}
+    cases = [
+        {
+            "expr": f"round({fill(panel['targets'][0]['expr'], everything | sides)}, 0.01)",
+            "eval_time": "1h",
+            "exp_samples": [{"labels": "{}", "value": expected[panel["title"]]}],
+        }
+        for sides in ({"by": "instance", "a": "a", "b": "b"}, {"by": "engine", "a": "old", "b": "new"})
+        for panel in PANELS
+        if panel["title"] in expected
+    ]
+    assert len(cases) == 8
+    inputs = [{"series": name, "values": values} for name, values in series.items()]
+    test = {"tests": [{"interval": "1m", "input_series": inputs, "promql_expr_test": cases}]}
+    (tmp_path / "test.yml").write_text(yaml.safe_dump(test))
+    run([promtool(), "test", "rules", tmp_path / "test.yml"])
+
+
+class Viewer:
+    """Fills in a dashboard's variables and sends its queries, as Grafana would."""
+
+    def __init__(self, prometheus, since):
+        self.prometheus, self.since = prometheus, since
+
+    def fill(self, text, values):
+        span = {"__range": f"{math.ceil(time.time() - self.since)}s", "__rate_interval": "20s", "__interval": "5s"}
+        return fill(text, values | span)
+
+    def options(self, variable, values):
+        series, label = re.fullmatch(r"label_values\((.+), (\w+)\)", self.fill(variable["query"], values)).groups()
+        return sorted(
+            self.prometheus.api(f"label/{label}/values", **{"match[]": series}), reverse=variable["sort"] == 2
+        )
+
+    def variables(self, dashboard, **chosen):
+        """The values with which the dashboard opens, or None while a variable has nothing to offer."""
+        values = {}
+        for variable in dashboard["templating"]["list"]:
+            if variable["type"] == "custom":
+                values[variable["name"]] = variable["current"]["value"]
+            elif variable["type"] == "query":
+                if not (options := self.options(variable, values)):
+                    return None
+                values[variable["name"]] = variable.get("allValue", options[0])
+            values |= chosen
+        return values
+
+    def numbers(self, target, values):
+        query = self.fill(target["expr"], values)
+        if target.get("instant"):
+            return [value for _, value in self.prometheus.query(query)]
+        result = self.prometheus.api("query_range", query=query, start=self.since, end=time.time(), step=5)["result"]
+        plain = [float(value) for series in result for _, value in series.get("values", [])]
+        return plain + [float(native["count"]) for series in result for _, native in series.get("histograms", [])]
+
+    def without_data(self, dashboard, chosen, targets):
+        if (values := self.variables(dashboard, **chosen)) is None:
+            return targets
+        return {name: each for name, each in targets.items() if not any(map(math.isfinite, self.numbers(each, values)))}
+
+
+FORMS = {
+    "classic": (3, [], {}),
+    "native": (3, ["--enable-feature=native-histograms"], {"scrape_protocols": ["PrometheusProto"]}),
+    "classic on Prometheus 2": (2, [], {}),
+}
+
+
+@pytest.fixture(scope="module")
+def viewers(tmp_path_factory):
+    """Two demos that differ in every fact, and a Prometheus with shortened rules for each form of histogram."""
+    folder = tmp_path_factory.mktemp("dashboards")
+    (folder / "rules.yml").write_text(shortened(60))
+    with contextlib.ExitStack() as stack:
+        # Bound but not listening: a collector that is down.
+        collector = stack.enter_context(socket.socket())
+        collector.bind(("127.0.0.1", 0))
+        otlp = f"--otlp-endpoint=http://127.0.0.1:{collector.getsockname()[1]}"
+        targets = []
+        for name in "ab":
+            facts = [f"--{fact}={fact}-{name}" for fact in ("engine", "hardware", "precision")]
+            demo = stack.enter_context(
+                Sidecar("demo", "--gpus=2", *facts, otlp, f"--request-log={folder / name}.jsonl")
+            )
+            labels = {"namespace": "llm", "pool": f"pool-{name}", "revision": name}
+            targets.append({"targets": [demo.admin_address], "labels": labels})
+        since, viewers = time.time(), {}
+        for form, (major, flags, scraping) in FORMS.items():
+            config = {
+                "global": {"scrape_interval": "2s"},
+                "rule_files": [str(folder / "rules.yml")],
+                "scrape_configs": [{"job_name": "toktach", "static_configs": targets, **scraping}],
+            }
+            viewers[form] = Viewer(
+                stack.enter_context(Prometheus(folder / form, config, major=major, flags=flags)), since
+            )
+        yield viewers
+
+
+def views():
+    """Each dashboard with its queries by name; Compare once for each thing that it can compare by."""
+    for dashboard in DASHBOARDS.values():
+        targets = {annotation["name"]: annotation for annotation in dashboard["annotations"]["list"]}
+        for panel in dashboard["panels"]:
+            targets |= {f"{panel['id']} {panel['title']}: {each['refId']}": each for each in panel.get("targets", [])}
+        kinds = [each["query"].split(",") for each in dashboard["templating"]["list"] if each["name"] == "by"]
+        for chosen in [{"by": kind} for kind in kinds[0]] if kinds else [{}]:
+            yield dashboard, chosen, targets
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_query_returns_data(viewers, form):
+    viewer, waiting, deadline = viewers[form], list(views()), time.monotonic() + 420
+    while True:
+        waiting = [
+            (dashboard, chosen, viewer.without_data(dashboard, chosen, left))
+            for dashboard, chosen, left in waiting
+            if left
+        ]
+        empty = [f"{dashboard['uid']} {chosen} {name}" for dashboard, chosen, left in waiting for name in left]
+        if not empty:
+            break
+        assert time.monotonic() < deadline, "no data:\n" + "\n".join(empty)
+        time.sleep(5)
+
+    names = viewer.prometheus.api("label/__name__/values")
+    assert ("toktach_output_tokens_per_second" in names) == (form == "native")
+    assert ("toktach_output_tokens_per_second_bucket" in names) == (form != "native")

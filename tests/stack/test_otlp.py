@@ -1,0 +1,228 @@
+"""An independent receiver gets the scrape's figures over OTLP, and the span under the caller's trace."""
+
+import contextlib
+import functools
+import re
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from harness import install
+from harness.mock import chat, chat_stream
+from harness.monitoring import Rotel, VictoriaMetrics
+from harness.process import free_port, run, wait_until
+from harness.server import Server, http
+from harness.sidecar import Sidecar
+
+PROTOCOLS = ["http", "grpc"]
+SECRET = "s3cret-t0ken"
+TRACE_ID, CALLER_SPAN = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
+TRACES = {"TOKTACH_TRACES": "true"}
+
+
+def exporting(engine, url, protocol, *flags, env=None):
+    return Sidecar("--upstream", engine.url, "--otlp-endpoint", url, "--otlp-protocol", protocol, *flags, env=env)
+
+
+def url_of(collector, protocol):
+    return collector.grpc_url if protocol == "grpc" else collector.http_url
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_the_last_export_has_the_scrape_s_names_and_counts(tmp_path, mock_engine, protocol):
+    with VictoriaMetrics(tmp_path) as store, Rotel(store.otlp_url) as collector:
+        with exporting(mock_engine, url_of(collector, protocol), protocol, "--otlp-interval", "1h") as sidecar:
+            for model in ("a", "a", "b"):
+                chat(sidecar.url, model)
+            scrape = sidecar.settled(3)
+            assert sidecar.stop() == 0
+
+        def stored(query):
+            store.flush()
+            return store.query(query)
+
+        for name in ("toktach_requests_total", "gen_ai_server_request_duration_seconds_sum"):
+            wait_until(functools.partial(stored, name), f"{name} from the export at shutdown")
+        everything = stored('{__name__!=""}')
+
+    def total(name, **wanted):
+        matches = [value for labels, value in everything if {"__name__": name, **wanted}.items() <= labels.items()]
+        assert matches, f"OTLP has no {name} {wanted}"
+        return sum(matches)
+
+    compared = 0
+    for sample in scrape.samples:
+        labels = {key: value for key, value in sample.labels.items() if value}
+        if sample.value and not sample.name.endswith("_bucket"):
+            received = total(sample.name, **labels)
+            # These go on moving after the scrape.
+            if not sample.name.startswith(("process_", "toktach_aggregate_")):
+                assert received == pytest.approx(sample.value), sample
+                compared += 1
+    assert compared > 50
+    assert total("toktach_output_tokens_total", model="a") == 80
+
+    conventional = {"gen_ai_request_model": "a", "gen_ai_operation_name": "chat", "gen_ai_provider_name": "openai"}
+    for name in ("time_to_first_token", "request_duration"):
+        own = scrape.total(f"{name}_seconds_sum", model="a")
+        assert total(f"gen_ai_server_{name}_seconds_sum", **conventional) == pytest.approx(own)
+    per_token = total("gen_ai_server_time_per_output_token_seconds_sum", gen_ai_request_model="b")
+    assert 1 / per_token == pytest.approx(scrape.mean("output_tokens_per_second", model="b"))
+
+
+def test_the_standard_variables_alone_turn_it_on(mock_engine):
+    with Rotel() as collector:
+        variables = {
+            "OTEL_EXPORTER_OTLP_ENDPOINT": collector.grpc_url,
+            "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc",
+            "OTEL_EXPORTER_OTLP_COMPRESSION": "gzip",
+            "OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE": "delta",
+            "OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION": "base2_exponential_bucket_histogram",
+            "OTEL_METRIC_EXPORT_INTERVAL": "300",
+            "OTEL_SERVICE_NAME": "named-by-variable",
+            "OTEL_RESOURCE_ATTRIBUTES": "service.instance.id=pod-7",
+        }
+        with Sidecar("--upstream", mock_engine.url, env=variables) as sidecar:
+            chat(sidecar.url)
+            wait_until(lambda: "toktach.output_tokens_per_second" in collector.log(), "a periodic export")
+        for expected in ("named-by-variable", "pod-7", "exponential", "delta"):
+            assert expected in collector.log().lower()
+
+
+def certificate(folder, name, *options):
+    paths = folder / f"{name}.crt", folder / f"{name}.key"
+    key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", paths[1]]
+    run(["openssl", "req", "-x509", *key, "-out", paths[0], "-subj", f"/CN={name}", "-days", "2", *options])
+    return paths
+
+
+@contextlib.contextmanager
+def guarded(folder, collector, protocol):
+    """HAProxy before the collector, wanting TLS, a client certificate and a token. Gives its URL and the variables."""
+    install.apt("haproxy", "openssl")
+    ca, ca_key = certificate(folder, "ca")
+    leaf = ["-CA", ca, "-CAkey", ca_key, "-addext", "basicConstraints=CA:FALSE"]
+    server = certificate(folder, "server", *leaf, "-addext", "subjectAltName=IP:127.0.0.1")
+    client, client_key = certificate(folder, "client", *leaf)
+    (folder / "server.pem").write_text("".join(path.read_text() for path in server))
+    port, health = free_port(), free_port()
+    (folder / "haproxy.cfg").write_text(f"""
+        defaults
+          mode http
+          timeout connect 30s
+          timeout client 60s
+          timeout server 60s
+        listen otlp
+          bind 127.0.0.1:{port} ssl crt {folder}/server.pem ca-file {ca} verify required alpn h2,http/1.1
+          http-request deny unless {{ req.fhdr(authorization) -m str "Bearer {SECRET}" }}
+          server collector {url_of(collector, protocol).removeprefix("http://")} {"proto h2" * (protocol == "grpc")}
+        frontend health
+          bind 127.0.0.1:{health}
+          monitor-uri /\n""")
+    variables = {"CERTIFICATE": ca, "CLIENT_CERTIFICATE": client, "CLIENT_KEY": client_key}
+    with Server(["/usr/sbin/haproxy", "-db", "-f", folder / "haproxy.cfg"], health, "/"):
+        yield f"https://127.0.0.1:{port}", {f"OTEL_EXPORTER_OTLP_{key}": str(path) for key, path in variables.items()}
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_mutual_tls_and_headers_reach_a_guarded_collector(tmp_path, mock_engine, protocol):
+    flags = ["--otlp-interval", "300ms", "--otlp-headers", f"authorization=Bearer%20{SECRET}", "--log-level", "trace"]
+    with Rotel() as collector, guarded(tmp_path, collector, protocol) as (url, variables):
+        stranger, _ = certificate(tmp_path, "stranger")
+        with exporting(mock_engine, url, protocol, *flags, "--otlp-ca", stranger, env=variables) as distrustful:
+            wait_until(lambda: "UnknownIssuer" in distrustful.log(), "the certificate to be refused")
+        assert "toktach.build_info" not in collector.log()
+
+        variables["OTEL_EXPORTER_OTLP_HEADERS"] = "authorization=loses-to-the-flag"
+        with exporting(mock_engine, url, protocol, *flags, env=variables) as sidecar:
+            wait_until(lambda: "toktach.build_info" in collector.log(), "an export")
+        assert SECRET not in distrustful.log() + sidecar.log()
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_dead_collector_is_counted_and_logged_once(mock_engine, protocol):
+    nobody = f"http://127.0.0.1:{free_port()}"
+    hurried = {"OTEL_EXPORTER_OTLP_TIMEOUT": "500", "OTEL_BSP_SCHEDULE_DELAY": "100", **TRACES}
+    with exporting(mock_engine, nobody, protocol, "--otlp-interval", "100ms", env=hurried) as sidecar:
+
+        def has_failed_often():
+            assert chat(sidecar.url).endswith(b"data: [DONE]\n\n")
+            return min(sidecar.scrape().values("otlp_export_failures_total")) >= 3
+
+        wait_until(has_failed_often, "three failures of each signal")
+        complaints = [line for line in sidecar.log().splitlines() if re.search("WARN|ERROR", line)]
+        assert sidecar.stop(grace=60) == 0
+    assert len(complaints) == 2, complaints
+    assert all(nobody in line for line in complaints)
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_collector_that_never_answers_holds_up_neither_traffic_nor_shutdown(mock_engine, protocol):
+    patient = {"OTEL_EXPORTER_OTLP_TIMEOUT": "600000", "OTEL_BSP_SCHEDULE_DELAY": "100", **TRACES}
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        url = f"http://127.0.0.1:{mute.getsockname()[1]}"
+        with exporting(mock_engine, url, protocol, "--otlp-interval", "100ms", env=patient) as sidecar:
+            for _ in range(3):
+                chat(sidecar.url)
+            assert sidecar.settled(3).total("requests_total", outcome="ok") == 3
+            assert sidecar.stop(grace=60) == 0
+
+
+@pytest.fixture
+def engine():
+    """Answers one stream, and keeps the `traceparent` of each request."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            server.traceparents.append(self.headers["traceparent"])
+            self.send_response(200)
+            self.send_header("Content-Type", "text/event-stream")
+            self.end_headers()
+            self.wfile.writelines(data for _, data in chat_stream()({}))
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.url, server.traceparents = f"http://127.0.0.1:{server.server_port}", []
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def traced(sidecar, flags):
+    request = {"model": "traced", "messages": [{"role": "user", "content": SECRET}], "stream": True}
+    headers = {"traceparent": f"00-{TRACE_ID}-{CALLER_SPAN}-{flags}", "authorization": f"Bearer {SECRET}"}
+    http.post(f"{sidecar.url}/v1/chat/completions?key={SECRET}", json=request, headers=headers).raise_for_status()
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_the_span_hangs_between_the_caller_and_the_engine(engine, protocol):
+    with Rotel(show="traces") as collector:
+        with exporting(engine, url_of(collector, protocol), protocol, env=TRACES) as sidecar:
+            traced(sidecar, "00")
+            traced(sidecar, "01")
+            sidecar.settled(2)
+        wait_until(lambda: "gen_ai.first_token" in collector.log(), "the span")
+        log = collector.log()
+    unsampled, sampled = (header.split("-") for header in engine.traceparents)
+    assert (unsampled[1::2], sampled[1::2]) == ([TRACE_ID, "00"], [TRACE_ID, "01"])
+    assert re.findall(r"Trace ID *: (\w+)", log) == [TRACE_ID]
+    assert re.findall(r"Parent ID *: (\w+)", log) == [CALLER_SPAN]
+    assert re.findall(r" {2}ID *: (\w+)", log) == [sampled[2]]
+    assert "chat traced" in log
+    assert re.search(r"gen_ai.usage.output_tokens\D+40\b", log)
+    assert SECRET not in log
+
+
+def test_without_traces_the_caller_s_header_passes_untouched(engine):
+    with Rotel(show="traces") as collector, exporting(engine, collector.http_url, "http") as sidecar:
+        traced(sidecar, "01")
+    assert engine.traceparents[0] == f"00-{TRACE_ID}-{CALLER_SPAN}-01"
+
+
+def test_the_sampler_variables_are_honoured(engine):
+    variables = {"OTEL_TRACES_SAMPLER": "always_off", **TRACES}
+    with Rotel(show="traces") as collector, exporting(engine, collector.http_url, "http", env=variables) as sidecar:
+        traced(sidecar, "01")
+    assert engine.traceparents[0].endswith("-00")

@@ -1,0 +1,82 @@
+"""The proxy's guarantees that need an optimised build, a long run or another program."""
+
+import http.client
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+from harness import REPOSITORY, install
+from harness.process import run, wait_until
+from harness.server import http as client
+from harness.sidecar import Sidecar, binary
+
+
+def test_the_short_soak():
+    # As a test, the load generator reuses what `cargo test` has compiled.
+    soak = ["cargo", "test", "--locked", "--bench", "soak", "--", "--binary", binary()]
+    short = ["--duration=30s", "--gap=400ms", "--restarts=1", "--idle-close-requests=1000"]
+    # Thirty seconds end before the heap has grown to fit the load; the full soak judges that.
+    report = run([*soak, *short, "--memory-growth=50"], cwd=REPOSITORY, timeout=1800)
+    print(report)
+    assert report.endswith("passed\n")
+
+
+def test_an_upload_past_four_gigabytes_arrives_whole():
+    block, blocks = bytes(range(256)) * 4096, 4100
+
+    def receive(listener):
+        connection, _ = listener.accept()
+        with connection, connection.makefile("rb") as stream:
+            while stream.readline() != b"\r\n":
+                pass
+            intact = sum(stream.read(len(block)) == block for _ in range(blocks))
+            connection.sendall(b"HTTP/1.1 201 Created\r\nContent-Length: 0\r\n\r\n")
+        return intact
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as pool:
+        listener.settimeout(60)
+        received = pool.submit(receive, listener)
+        with Sidecar("--upstream", f"127.0.0.1:{listener.getsockname()[1]}", "--tokenizer=none") as sidecar:
+            upload = http.client.HTTPConnection(sidecar.address, timeout=60)
+            length = {"Content-Length": str(len(block) * blocks)}
+            upload.request("POST", "/api/blobs/sha256:0", (block for _ in range(blocks)), length)
+            assert upload.getresponse().status == 201
+            upload.close()
+            assert received.result() == blocks
+            assert sidecar.scrape().total("process_resident_memory_bytes") < 64 << 20
+
+
+def answer_once(address):
+    """Listens at `address` for one request, and answers with its own host. Returns its port."""
+    listener = socket.create_server(address)
+
+    def serve():
+        with listener:
+            connection, _ = listener.accept()
+        with connection:
+            connection.recv(65536)
+            connection.sendall(b"HTTP/1.0 200 OK\r\n\r\n" + address[0].encode())
+
+    port = listener.getsockname()[1]
+    threading.Thread(target=serve, daemon=True).start()
+    return port
+
+
+def test_an_engine_that_restarts_at_a_new_address_is_followed(tmp_path):
+    # nss_wrapper gives one process a hosts file of its own.
+    install.apt("libnss-wrapper")
+    hosts = tmp_path / "hosts"
+    hosts.write_text("127.0.0.2 engine.test\n")
+    port = answer_once(("127.0.0.2", 0))
+    env = {"LD_PRELOAD": "libnss_wrapper.so", "NSS_WRAPPER_HOSTS": str(hosts)}
+    with Sidecar("--upstream", f"engine.test:{port}", "--tokenizer=none", env=env) as sidecar:
+        assert client.get(sidecar.url).text == "127.0.0.2"
+        assert client.get(sidecar.url).status_code == 502
+        answer_once(("127.0.0.3", port))
+
+        def moved():
+            # Written each time, because nss_wrapper compares whole seconds to notice a change.
+            hosts.write_text("127.0.0.3 engine.test\n")
+            return client.get(sidecar.url).text == "127.0.0.3"
+
+        wait_until(moved, "the new address to be used")

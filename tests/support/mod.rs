@@ -1,0 +1,164 @@
+//! Runs the real binary, on free ports.
+
+// Each test program uses its own part of this.
+#![allow(dead_code)]
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+pub use rustix::process::Signal;
+
+/// Only a failing test waits this long.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// The binary, with none of the developer's own settings.
+pub fn toktach() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_toktach"));
+    command.env_clear();
+    command
+}
+
+/// Polls until `check` gives something.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = check() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// A running sidecar, killed on drop.
+pub struct Sidecar {
+    pub proxy: SocketAddr,
+    pub admin: SocketAddr,
+    child: Child,
+    log: Arc<Mutex<String>>,
+}
+
+impl Sidecar {
+    pub fn start(arguments: &[&str]) -> Self {
+        Self::spawn(toktach().args(arguments))
+    }
+
+    /// Returns once it is ready.
+    pub fn spawn(command: &mut Command) -> Self {
+        let command = command
+            .env("TOKTACH_LISTEN", "127.0.0.1:0")
+            .env("TOKTACH_ADMIN_LISTEN", "127.0.0.1:0");
+        let mut child = command
+            .stdin(Stdio::null())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut lines = BufReader::new(child.stderr.take().unwrap())
+            .lines()
+            .map_while(Result::ok);
+        let mut so_far = String::new();
+        let addresses = lines.by_ref().find_map(|line| {
+            so_far += &format!("{line}\n");
+            address_in(&line, "proxy").zip(address_in(&line, "admin"))
+        });
+        let Some((proxy, admin)) = addresses else {
+            panic!("it exited with {:?}:\n{so_far}", child.wait())
+        };
+        let log = Arc::new(Mutex::new(so_far));
+        let collected = Arc::clone(&log);
+        std::thread::spawn(move || {
+            lines.for_each(|line| *collected.lock().unwrap() += &format!("{line}\n"))
+        });
+        Self {
+            proxy,
+            admin,
+            child,
+            log,
+        }
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.proxy)
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Its standard error so far.
+    pub fn log(&self) -> String {
+        self.log.lock().unwrap().clone()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        rustix::process::kill_process(rustix::process::Pid::from_child(&self.child), signal)
+            .unwrap();
+    }
+
+    /// Waits for it to exit, and for the last of its log.
+    pub fn wait(&mut self) -> ExitStatus {
+        wait_for("the sidecar to exit", || {
+            self.child
+                .try_wait()
+                .unwrap()
+                .filter(|_| Arc::strong_count(&self.log) == 1)
+        })
+    }
+
+    /// The status and body of a page on the admin port.
+    pub fn admin_get(&self, path: &str) -> (u16, String) {
+        let mut socket = TcpStream::connect(self.admin).unwrap();
+        socket
+            .write_all(format!("GET {path} HTTP/1.0\r\nHost: {}\r\n\r\n", self.admin).as_bytes())
+            .unwrap();
+        let mut reply = String::new();
+        socket.read_to_string(&mut reply).unwrap();
+        (
+            reply[9..12].parse().unwrap(),
+            reply.split_once("\r\n\r\n").unwrap().1.to_owned(),
+        )
+    }
+
+    /// The sum of a metric's series whose labels hold each of these texts, such as `outcome="ok"`.
+    pub fn metric(&self, name: &str, labels: &[&str]) -> f64 {
+        let (_, scrape) = self.admin_get("/metrics");
+        let series = scrape
+            .lines()
+            .filter_map(|line| line.strip_prefix(name))
+            .filter(|rest| rest.starts_with(['{', ' ']));
+        let chosen = series.filter(|rest| labels.iter().all(|label| rest.contains(label)));
+        chosen
+            .map(|rest| rest.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+            .sum()
+    }
+
+    /// Waits until `metric` has this value.
+    #[track_caller]
+    pub fn wait_for_metric(&self, name: &str, labels: &[&str], value: f64) {
+        wait_for(&format!("{name}{labels:?} to be {value}"), || {
+            (self.metric(name, labels) == value).then_some(())
+        });
+    }
+}
+
+impl Drop for Sidecar {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            eprintln!("the sidecar's log:\n{}", self.log());
+        }
+    }
+}
+
+/// A field of a log line, in the text or the JSON form.
+fn address_in(line: &str, field: &str) -> Option<SocketAddr> {
+    let (_, rest) = line
+        .split_once(&format!(" {field}="))
+        .or_else(|| line.split_once(&format!("\"{field}\":\"")))?;
+    rest.split([' ', '"']).next()?.parse().ok()
+}
