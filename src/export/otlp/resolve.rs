@@ -175,27 +175,25 @@ impl Settings {
             name: "otlp_endpoint".to_owned(),
             value,
         };
-        // Without a scheme, the standard has gRPC use TLS unless it is told not to.
-        let insecure = env.option(signal, "INSECURE").is_some_and(|v| v.is("true"));
-        let standard_tls = protocol == Some(Protocol::Grpc) && !insecure;
         let own = env.own(signal, "ENDPOINT");
-        let (endpoint, is_base, tls) = match (&self.endpoint, own, env.shared("ENDPOINT")) {
-            (Some(base), ..) => (setting(base.trim().to_owned()), true, self.ca.is_some()),
-            (None, Some(exact), _) => (exact, false, standard_tls),
-            (None, None, Some(base)) => (base, true, standard_tls),
+        let (endpoint, is_base) = match (&self.endpoint, own, env.shared("ENDPOINT")) {
+            (Some(base), ..) => (setting(base.trim().to_owned()), true),
+            (None, Some(exact), _) => (exact, false),
+            (None, None, Some(base)) => (base, true),
             (None, None, None) => {
                 let port = match protocol {
                     Some(Protocol::Grpc) => GRPC_PORT,
                     _ => HTTP_PORT,
                 };
-                (setting(format!("localhost:{port}")), true, false)
+                (setting(format!("http://localhost:{port}")), true)
             }
         };
-        let url = parse_url(&endpoint, tls)?;
-        let protocol = protocol.unwrap_or(match url.port_u16() {
+        let protocol = protocol.unwrap_or(match parse_url(&endpoint, false)?.port_u16() {
             Some(GRPC_PORT) => Protocol::Grpc,
             _ => Protocol::Http,
         });
+        let tls = self.implies_tls(signal, protocol, env);
+        let url = parse_url(&endpoint, tls)?;
         if protocol == Protocol::Grpc || !is_base {
             return Ok((url, protocol));
         }
@@ -205,6 +203,16 @@ impl Settings {
         let base = base.trim_end_matches('/').trim_end_matches("/v1/metrics");
         let value = format!("{}/v1/{signal}{query}", base.trim_end_matches("/v1/traces"));
         Ok((parse_url(&Variable { value, ..endpoint }, tls)?, protocol))
+    }
+
+    /// For an endpoint without a scheme.
+    fn implies_tls(&self, signal: Signal, protocol: Protocol, env: &Environment) -> bool {
+        let is_set = |option| env.option(signal, option).is_some();
+        let has_certificate = is_set("CERTIFICATE") || is_set("CLIENT_CERTIFICATE");
+        // The standard has a variable's gRPC endpoint use TLS unless it is told not to.
+        let by_standard = self.endpoint.is_none() && protocol == Protocol::Grpc;
+        let insecure = env.option(signal, "INSECURE").is_some_and(|v| v.is("true"));
+        self.ca.is_some() || ((has_certificate || by_standard) && !insecure)
     }
 }
 
@@ -333,6 +341,35 @@ mod tests {
                 expected,
                 "{variables:?}"
             );
+        }
+    }
+
+    #[test]
+    fn an_endpoint_without_a_scheme_gets_tls_wherever_that_is_implied() {
+        let with_ca = |settings| Settings {
+            ca: Some("ca.pem".into()),
+            ..settings
+        };
+        let unset = Settings::default;
+        let (ca, insecure) = ("*CERTIFICATE=ca.pem", "*INSECURE=true");
+        let (certificate, key) = ("*CLIENT_CERTIFICATE=me.pem", "*CLIENT_KEY=key.pem");
+        let cases: [(Settings, &[&str], &str); 11] = [
+            (unset(), &["*ENDPOINT=c:4317"], "https"),
+            (unset(), &["*METRICS_ENDPOINT=c:4317"], "https"),
+            (unset(), &["*ENDPOINT=c:4317", insecure], "http"),
+            (unset(), &["*ENDPOINT=c:4318"], "http"),
+            (unset(), &["*ENDPOINT=c:4318", ca], "https"),
+            (unset(), &["*ENDPOINT=http://c:4317", ca], "http"),
+            (with_ca(unset()), &["*ENDPOINT=c:4318"], "https"),
+            (endpoint("c:4318"), &[ca], "https"),
+            (endpoint("c:4318"), &[certificate, key], "https"),
+            (endpoint("c:4318"), &[ca, insecure], "http"),
+            (with_ca(endpoint("c:4317")), &[insecure], "https"),
+        ];
+        for (settings, variables, scheme) in cases {
+            let metrics = resolve(&settings, variables).unwrap().unwrap().metrics;
+            let url = metrics.unwrap().url;
+            assert_eq!(url.scheme_str(), Some(scheme), "{variables:?}");
         }
     }
 
