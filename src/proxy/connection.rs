@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use hyper::server::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use scopeguard::ScopeGuard;
 use tokio::io::{AsyncWriteExt, copy, copy_bidirectional, sink};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
@@ -134,7 +135,7 @@ async fn serve_until_stream(
     let shared = supervisor.shared;
     let max_head = shared.settings.max_header_bytes;
     let head_begun = !wire.staged().is_empty();
-    let mut connection = http1::Builder::new()
+    let connection = http1::Builder::new()
         .header_read_timeout(None)
         .max_header_size(max_head)
         .max_buf_size(max_head.max(MIN_HYPER_BUFFER))
@@ -143,14 +144,22 @@ async fn serve_until_stream(
         // Otherwise hyper copies each parcel and drops it before it is written.
         .writev(true)
         .serve_connection(TokioIo::new(wire.with_role(Role::Http1Client)), service);
+    // A time-out or the drain's deadline drops it. To HTTP/1.0, a close would end the reply cleanly.
+    let mut connection = scopeguard::guard(connection, |connection| {
+        let unfinished = supervisor.client.is_busy() || supervisor.activity.is_write_blocked();
+        if unfinished && supervisor.client.speaks_http10() {
+            connection.into_parts().io.inner().reset_when_dropped();
+        }
+    });
     let result = supervisor
         .drive(
-            &mut connection,
+            &mut *connection,
             head_begun,
             |connection, cx| match connection.poll_without_shutdown(cx) {
-                Poll::Ready(result) => Poll::Ready(result.map(|()| None)),
-                // hyper writes all that it holds before it waits, unless the socket is full.
-                Poll::Pending if supervisor.activity.is_write_blocked() => Poll::Pending,
+                Poll::Ready(Err(error)) => Poll::Ready(Err(error)),
+                // With the socket full, hyper holds unwritten bytes, even once it says that it is done.
+                _ if supervisor.activity.is_write_blocked() => Poll::Pending,
+                Poll::Ready(Ok(())) => Poll::Ready(Ok(None)),
                 Poll::Pending => match supervisor.client.take_stream() {
                     Some(stream) => Poll::Ready(Ok(Some(stream))),
                     None => Poll::Pending,
@@ -165,7 +174,7 @@ async fn serve_until_stream(
         _ => {}
     }
     // If the connection has ended, so does an open exchange, before the slow business of closing.
-    let parts = connection.into_parts();
+    let parts = ScopeGuard::into_inner(connection).into_parts();
     Some((parts.io.into_inner().taken_back(&parts.read_buf), result))
 }
 
@@ -174,9 +183,9 @@ async fn finish_http1(client: &Client, mut wire: Wire, failed: bool) {
         let _ = copy_bidirectional(&mut wire, &mut upstream).await;
     } else if failed && client.speaks_http10() {
         // Its reply ends where the connection does, so only a reset can say that it broke.
+        wire.reset_when_dropped();
         let _ = timeout(LINGER, wire.flush()).await;
         sleep(BEFORE_RESET).await;
-        wire.reset();
     } else {
         let close = async {
             wire.shutdown().await?;

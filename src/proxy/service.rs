@@ -53,10 +53,14 @@ impl Client {
     /// Ready while no exchange is open.
     pub fn poll_idle(&self, cx: &Context<'_>) -> Poll<()> {
         self.on_idle.register(cx.waker());
-        match self.open_exchanges.load(SeqCst) {
-            0 => Poll::Ready(()),
-            _ => Poll::Pending,
+        if self.is_busy() {
+            return Poll::Pending;
         }
+        Poll::Ready(())
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.open_exchanges.load(SeqCst) > 0
     }
 
     pub fn speaks_http10(&self) -> bool {

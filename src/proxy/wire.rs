@@ -193,8 +193,8 @@ impl Wire {
         self.staged.advance(blank.count());
     }
 
-    /// Closes with a TCP reset.
-    pub fn reset(self) {
+    /// Makes the close a TCP reset.
+    pub fn reset_when_dropped(&self) {
         let _ = SockRef::from(self.socket.tcp()).set_linger(Some(Duration::ZERO));
     }
 

@@ -45,6 +45,34 @@ async fn the_drain_waits_for_a_slow_client_to_take_its_reply() {
 }
 
 #[tokio::test]
+async fn the_drain_waits_for_the_tail_of_a_connections_last_reply() {
+    const HALF: usize = 8 << 20;
+    for request in [
+        "GET / HTTP/1.1\r\nConnection: close\r\n\r\n",
+        "GET / HTTP/1.0\r\n\r\n",
+        GET,
+    ] {
+        let mut rig = Rig::with(|settings| settings.read_ahead_bytes = 4 * HALF);
+        let (mut client, mut engine) = rig.open(request).await;
+        client.hold_little();
+        let head = format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", 2 * HALF);
+        engine.send(head).await;
+        engine.send(vec![0; 2 * HALF]).await;
+        rig.tap.ended(0).await;
+        // This makes hyper take all the rest, which is more than the socket holds.
+        client.head().await;
+        client.exactly(HALF).await;
+
+        let mut idle = rig.client("").await;
+        rig.shutdown.cancel();
+        idle.assert_closed().await;
+        let (rest, end) = client.rest().await;
+        assert_eq!((rest.len(), end.is_ok()), (HALF, true), "{request}");
+        drained(&mut rig).await;
+    }
+}
+
+#[tokio::test]
 async fn streams_are_cut_visibly_at_the_drain_deadline() {
     let mut rig = Rig::with(|settings| settings.drain_timeout = millis(100));
     let (mut client, mut engine) = rig.open_stream(POST).await;
@@ -62,6 +90,18 @@ async fn streams_are_cut_visibly_at_the_drain_deadline() {
     engine.assert_closed().await;
     its_engine.assert_closed().await;
     assert_eq!(rig.tap.count(|seen| seen.ending == Some(Ending::Cut)), 2);
+}
+
+#[tokio::test]
+async fn an_http10_client_sees_the_drain_deadline_as_a_reset() {
+    let mut rig = Rig::with(|settings| settings.drain_timeout = millis(100));
+    let (mut client, mut engine) = rig.open("GET / HTTP/1.0\r\n\r\n").await;
+    engine.send(format!("{STREAM}2\r\nhi\r\n")).await;
+    client.head().await;
+    assert_eq!(client.exactly(2).await, b"hi");
+    rig.shutdown.cancel();
+    drained(&mut rig).await;
+    client.assert_reset().await;
 }
 
 #[tokio::test]

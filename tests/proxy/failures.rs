@@ -135,6 +135,20 @@ async fn an_engine_that_refuses_an_upload_is_heard() {
 }
 
 #[tokio::test]
+async fn a_long_reply_to_an_unfinished_request_arrives_whole() {
+    const LENGTH: usize = 16 << 20;
+    let rig = Rig::with(|settings| settings.read_ahead_bytes = 2 * LENGTH);
+    let (mut client, mut engine) = rig.open(BOTH_WAYS[1]).await;
+    client.hold_little();
+    let head = format!("HTTP/1.1 400 Bad Request\r\nContent-Length: {LENGTH}\r\n\r\n");
+    engine.send(head).await;
+    engine.send(vec![0; LENGTH]).await;
+    assert_eq!(rig.tap.ending(0).await, Ending::Complete);
+    assert_eq!(client.head().await.status(), 400);
+    assert_eq!(client.rest().await.0.len(), LENGTH);
+}
+
+#[tokio::test]
 async fn a_request_that_may_have_reached_the_engine_is_never_sent_twice() {
     for request in [POST, GET] {
         let rig = Rig::new();

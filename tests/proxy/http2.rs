@@ -156,6 +156,26 @@ async fn cancelling_one_http2_stream_cancels_only_its_own_upstream() {
 }
 
 #[tokio::test]
+async fn an_http2_engine_with_an_unread_request_is_cancelled_when_it_reads_on() {
+    let rig = Rig::with(|settings| settings.read_ahead_bytes = 8 << 20);
+    let mut client = Client::over(rig.connect().await).await;
+    let (upload, fed) = body();
+    let reply = client.send(grpc(fed));
+    let mut engine = Engine::over(rig.accept_socket().await);
+    let (request, download) = engine.call().await.stream();
+    let reply = reply.await;
+    // More than the engine's window.
+    upload.data(vec![0; 4 << 20]);
+    rig.tap.once(0, |seen| seen.request.len() == 4 << 20).await;
+    upload.reset();
+    drop(reply);
+    assert_eq!(rig.tap.ending(0).await, Ending::ClientLeft);
+
+    assert!(rest(request.into_body()).await.1.is_err());
+    download.cancelled().await;
+}
+
+#[tokio::test]
 async fn requests_do_not_queue_behind_an_http2_engines_stream_limit() {
     let rig = http2_upstream();
     let mut client = Client::over(rig.connect().await).await;

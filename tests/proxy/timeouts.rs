@@ -108,3 +108,22 @@ async fn a_client_that_stops_reading_is_dropped() {
     .await;
     assert_eq!(rig.tap.ending(0).await, Ending::ClientLeft);
 }
+
+#[tokio::test]
+async fn an_http10_client_that_stops_reading_is_reset() {
+    let rig = Rig::with(|settings| settings.idle_timeout = millis(500));
+    let (client, mut engine) = rig.open("GET / HTTP/1.0\r\n\r\n").await;
+    engine.send(STREAM).await;
+    flood_until_held_up(&rig, &mut engine, 0).await;
+    client.assert_reset().await;
+}
+
+#[tokio::test]
+async fn an_idle_http10_connection_is_closed_without_a_reset() {
+    let rig = Rig::with(|settings| settings.idle_timeout = millis(500));
+    let request = "GET / HTTP/1.0\r\nConnection: keep-alive\r\n\r\n";
+    let (mut client, mut engine) = rig.open(request).await;
+    engine.send(OK).await;
+    assert_eq!(client.message().await.1, b"ok");
+    assert_eq!(client.rest().await.1.unwrap(), 0);
+}

@@ -19,7 +19,7 @@ pub enum Session {
     Http2(Arc<http2::Session>),
 }
 
-/// Dropping it cancels the request.
+/// Dropping it cancels the request. Over HTTP/2, hyper first waits to send the upload that it holds.
 pub enum Download {
     /// A chunked reply, read straight from its socket.
     Direct {

@@ -13,6 +13,7 @@ use hyper::body::Incoming;
 use hyper::client::conn::TrySendError;
 use hyper::client::conn::http1::{Builder, Connection, SendRequest};
 use hyper_util::rt::TokioIo;
+use tokio::task::unconstrained;
 
 use crate::proxy::pipe;
 use crate::proxy::wire::{Activity, Gate, MIN_HYPER_BUFFER, Role, Wire};
@@ -50,7 +51,8 @@ impl Session {
         mut request: Request<pipe::Body>,
     ) -> Result<Response<Incoming>, TrySendError<Request<pipe::Body>>> {
         adapt(&mut request);
-        let mut reply = pin!(self.sender.try_send_request(request));
+        // A reply that is pending only for the task's budget would be taken for an interim one.
+        let mut reply = pin!(unconstrained(self.sender.try_send_request(request)));
         poll_fn(|cx| {
             loop {
                 self.activity.set_gate(Gate::ToBlankLine);
@@ -127,6 +129,45 @@ fn adapt(request: &mut Request<pipe::Body>) {
             .collect();
         if let Ok(joined) = HeaderValue::from_bytes(&crumbs.join(&b"; "[..])) {
             headers.insert(COOKIE, joined);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::{TcpListener, TcpStream};
+    use tokio::task::{coop, yield_now};
+
+    use super::*;
+    use crate::proxy::wire::Socket;
+
+    #[tokio::test]
+    async fn hyper_stops_at_the_head_however_little_of_the_tasks_budget_is_left() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        // tokio gives a task 128 operations a turn.
+        for spent in 120..=128 {
+            let socket = TcpStream::connect(listener.local_addr().unwrap()).await;
+            let (mut engine, _) = listener.accept().await.unwrap();
+            let wire = Wire::new(Socket::Plain(socket.unwrap()));
+            let mut session = Session::new(wire, 1 << 16).await.unwrap();
+            let (sender, body) = pipe::new(&pipe::Budget::new(1, 1));
+            sender.finish(None);
+
+            let mut sending = Box::pin(session.send(Request::new(body)));
+            assert!((&mut sending).now_or_never().is_none());
+            assert!(engine.read(&mut [0; 256]).await.unwrap() > 0);
+            let reply = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhi\r\n";
+            engine.write_all(reply).await.unwrap();
+            yield_now().await;
+            for _ in 0..spent {
+                coop::consume_budget().await;
+            }
+            let reply = sending.await;
+            assert!(reply.is_ok());
+            let wire = session.take_wire().unwrap();
+            assert_eq!(wire.staged(), b"2\r\nhi\r\n", "after {spent} operations");
         }
     }
 }

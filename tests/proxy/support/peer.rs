@@ -5,7 +5,7 @@ use std::io;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
-use super::soon;
+use super::{soon, until};
 
 pub fn chunk(bytes: impl AsRef<[u8]>) -> Vec<u8> {
     let bytes = bytes.as_ref();
@@ -42,6 +42,18 @@ impl Peer {
     pub fn reset(self) {
         let socket = socket2::SockRef::from(self.0.get_ref());
         socket.set_linger(Some(Default::default())).unwrap();
+    }
+
+    /// Keeps the kernel from taking a large reply on behalf of a client that is not reading.
+    pub fn hold_little(&self) {
+        let socket = socket2::SockRef::from(self.0.get_ref());
+        socket.set_recv_buffer_size(128 << 10).unwrap();
+    }
+
+    /// Waits for a TCP reset, without reading.
+    pub async fn assert_reset(&self) {
+        let socket = self.0.get_ref();
+        until("a reset", || socket.take_error().unwrap().is_some()).await;
     }
 }
 
