@@ -187,18 +187,22 @@ async fn finish_http1(client: &Client, mut wire: Wire, failed: bool) {
         let _ = timeout(LINGER, wire.flush()).await;
         sleep(BEFORE_RESET).await;
     } else {
-        let close = async {
-            wire.shutdown().await?;
-            if failed || client.may_be_sending() {
-                copy(&mut wire, &mut sink()).await?;
-            }
-            io::Result::Ok(())
-        };
-        let _ = timeout(LINGER, close).await;
+        close(wire, failed || client.may_be_sending()).await;
     }
 }
 
-async fn serve_http2(supervisor: &Supervisor<'_>, wire: Wire, service: Service) {
+async fn close(mut wire: Wire, client_may_send: bool) {
+    let closing = async {
+        wire.shutdown().await?;
+        if client_may_send {
+            copy(&mut wire, &mut sink()).await?;
+        }
+        io::Result::Ok(())
+    };
+    let _ = timeout(LINGER, closing).await;
+}
+
+async fn serve_http2(supervisor: &Supervisor<'_>, mut wire: Wire, service: Service) {
     let max_head = supervisor.shared.settings.max_header_bytes;
     let mut connection = http2::Builder::new(TokioExecutor::new())
         .max_concurrent_streams(HTTP2_STREAMS)
@@ -206,8 +210,8 @@ async fn serve_http2(supervisor: &Supervisor<'_>, wire: Wire, service: Service) 
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(HTTP2_CONNECTION_WINDOW)
         .auto_date_header(false)
-        .serve_connection(TokioIo::new(wire), service);
-    supervisor
+        .serve_connection(TokioIo::new(&mut wire), service);
+    let ended = supervisor
         .drive(
             &mut connection,
             false,
@@ -215,4 +219,9 @@ async fn serve_http2(supervisor: &Supervisor<'_>, wire: Wire, service: Service) 
             |connection| Pin::new(connection).graceful_shutdown(),
         )
         .await;
+    drop(connection);
+    if let Some(Ok(())) = ended {
+        // A client sends window updates for as long as it is reading.
+        close(wire, true).await;
+    }
 }
