@@ -131,7 +131,7 @@ groups:
       # A regression can push all traffic into cells with no baseline, or put a prefill into every
       # step, and there is then no index. So a clearly low one stands if the pool is decoding, or was
       # busy just now. Once firing, it needs evidence of recovery to stop, or an hour with no gaps.
-      # An overloaded but healthy engine can read as low as 0.87 for a while, hence 0.85; once
+      # An overloaded but healthy engine can stay near 0.87, and briefly dip lower, hence 0.85; once
       # below that, a noisy reading under 0.88 does not restart the hold.
       - alert: ToktachDecodeRegression
         expr: |

@@ -94,7 +94,7 @@ settings! {
         gpus: Single "COUNT", "How many GPUs the engine uses, for tokens per second per GPU.";
     }
     "Export" => {
-        otlp_protocol: Single "http|grpc", "HTTP unless this or the standard variables say otherwise.";
+        otlp_protocol: Single "http|grpc", "HTTP, or gRPC on port 4317, unless this or the standard variables say otherwise.";
         otlp_headers: Table "NAME=VALUE", "Headers for the collector. Their values are never printed.";
         otlp_ca: Single "FILE", "PEM roots to trust for the collector, instead of the system's.";
         otlp_interval: Single "DURATION", "Time between exports: 15s unless this or the standard variables say otherwise.";
