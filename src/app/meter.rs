@@ -192,15 +192,11 @@ struct Ended {
 
 impl Ended {
     fn publish(self, settle: fn(Tally) -> Summary) {
+        let vocabulary = self.tally.vocabulary().cloned();
         let Ok(summary) = catch_unwind(AssertUnwindSafe(|| settle(self.tally))) else {
             return self.closed.settle_unmeasured(self.unmeasured, Skip::Panic);
         };
         if let (Some(log), Some(mut line)) = (&self.meter.log, self.line) {
-            let vocabulary = self
-                .meter
-                .rules
-                .tokenizers
-                .for_model(summary.request.model.as_deref());
             line.tokenizer = vocabulary.map(|vocabulary| vocabulary.source().to_string());
             line.concurrency = Some(self.closed.concurrency());
             log.write(&summary, self.wall_time, *line);

@@ -13,12 +13,13 @@ use super::speed::Shown;
 use super::timeline::Arrival;
 use super::visible_text::VisibleText;
 use super::{EngineTimings, Event, Output, Request, Rules, Sink, Skip};
+use crate::tokenize::Vocabulary;
 
 #[derive(Debug)]
 pub(super) struct Ledger {
     pub request: Request,
     /// How many prompts the request holds.
-    prompts: u32,
+    pub prompts: u32,
     echo: Option<Echo>,
     /// The choices whose first text has been looked at for the prompt, a bit each.
     echoed: u128,
@@ -28,6 +29,8 @@ pub(super) struct Ledger {
     choices: SmallVec<[Choice; 1]>,
     /// The choices that the message being read has spoken of, a bit each.
     in_message: u128,
+    /// Chosen by the request's model, and used for its prompt too.
+    pub vocabulary: Option<Arc<Vocabulary>>,
     pub text: VisibleText,
     usage: Usage,
     /// The message being read has a count of all output.
@@ -35,6 +38,8 @@ pub(super) struct Ledger {
     /// The latest count given for any one choice, until uncounted output follows.
     latest_choice_count: Option<u64>,
     choice_count_in_message: bool,
+    /// Part of the reply was passed over, so its choices add up to less than the whole.
+    has_gaps: bool,
     has_tool_calls: bool,
     pub engine: EngineTimings,
     pub times: Times,
@@ -74,11 +79,13 @@ impl Ledger {
             opened: now,
             choices: SmallVec::new(),
             in_message: 0,
-            text: VisibleText::new(vocabulary, now),
+            text: VisibleText::new(vocabulary.clone(), now),
+            vocabulary,
             usage: Usage::default(),
             usage_in_message: false,
             latest_choice_count: None,
             choice_count_in_message: false,
+            has_gaps: false,
             has_tool_calls: false,
             engine: EngineTimings::default(),
             times: Times::default(),
@@ -196,6 +203,16 @@ impl Ledger {
         self.end_timing(sink);
     }
 
+    /// A message could not be read. Unless the reply was over, the counts so far are out of date.
+    pub fn lose_message(&mut self, reason: Skip, sink: &mut Sink<'_>) {
+        if !self.is_over() {
+            self.has_gaps = true;
+            (self.usage.output, self.latest_choice_count) = (None, None);
+        }
+        self.text.give_up(reason);
+        self.distrust(reason, sink);
+    }
+
     /// Whether the reply has said that nothing more will be generated.
     pub fn is_over(&self) -> bool {
         self.done.is_some()
@@ -230,10 +247,15 @@ impl Ledger {
                 .iter()
                 .map(Choice::generated)
                 .sum::<Option<u64>>()
-                .filter(|&tokens| tokens > 0 && self.fault != Some(Skip::TooLarge))
+                .filter(|&tokens| tokens > 0 && !self.has_gaps)
         };
         // With several choices, a lone count beside the last one to finish covers them all.
-        let lone = || self.latest_choice_count.filter(|_| self.all_finished());
+        // After a gap, there is no telling whether it was the only one.
+        let single = self.request.choices == 1 && self.choices.len() == 1;
+        let lone = || {
+            self.latest_choice_count
+                .filter(|_| self.all_finished() && (single || !self.has_gaps))
+        };
         let output = self
             .usage
             .output
@@ -269,11 +291,10 @@ impl Ledger {
         let mut counts = self.choices.iter().filter_map(count);
         let first = counts.next()?;
         let per_prompt = u64::from(self.request.choices / self.prompts).max(1);
-        Some(if self.prompts > 1 {
-            (first + counts.sum::<u64>()) / per_prompt
-        } else {
-            first
-        })
+        if self.prompts == 1 {
+            return Some(first);
+        }
+        (!self.has_gaps).then(|| (first + counts.sum::<u64>()) / per_prompt)
     }
 
     fn without_echo<'a>(&mut self, choice: u64, text: &'a str) -> &'a str {
@@ -300,6 +321,8 @@ impl Ledger {
     fn with_choice(&mut self, index: u64, update: impl FnOnce(&mut Choice)) {
         if index >= MAX_CHOICES {
             self.fault.get_or_insert(Skip::TooLarge);
+            self.has_gaps = true;
+            self.text.give_up(Skip::TooLarge);
             return;
         }
         let index = index as usize;

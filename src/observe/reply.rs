@@ -180,8 +180,7 @@ impl Messages {
             }
             Frame::Lost(reason) => {
                 self.lost_last = true;
-                ledger.text.give_up(reason);
-                return ledger.distrust(reason, sink);
+                return ledger.lose_message(reason, sink);
             }
         };
         let unfinished = matches!(frame, Frame::Unfinished(_));

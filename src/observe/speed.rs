@@ -49,6 +49,30 @@ struct Timed<'a> {
     tokenized: Result<u64, Skip>,
 }
 
+/// The engine's counts, with no reasoning if that streamed as part of the answer, as in `<think>`
+/// tags. It did if the answer is as long as the whole output, and too long for the rest alone.
+pub(super) fn without_inline_reasoning(
+    engine: Usage,
+    shown: &Shown,
+    text: Result<TextCount, Skip>,
+) -> Usage {
+    let (Some(output), Some(reasoning)) = (engine.output, engine.reasoning) else {
+        return engine;
+    };
+    let (amount, rest) = (shown.all.total, output.saturating_sub(reasoning));
+    let by_events = is_near(output, amount.events) && amount.events > rest + 2;
+    // Outside ASCII, vocabularies differ too much for the text's length to tell.
+    let by_text = text.is_ok_and(|text| {
+        is_near(output, text.all) && text.all > with_slack(rest, VOCABULARY_SLACK)
+    }) && is_mostly_ascii(amount)
+        && !is_near(rest, amount.events);
+    let inline = !shown.has_reasoning() && (by_events || by_text);
+    Usage {
+        reasoning: Some(if inline { 0 } else { reasoning }),
+        ..engine
+    }
+}
+
 /// `unit` says whose tokens the speed is in, where both have counted.
 pub(super) fn output_speed(
     shown: &Shown,
@@ -151,8 +175,7 @@ impl<'a> Timed<'a> {
         }
 
         let slight_surplus = counted <= with_slack(expected, VOCABULARY_SLACK);
-        let mostly_ascii = amount.non_ascii_bytes * 10 <= amount.bytes;
-        match (is_near(expected, amount.events), mostly_ascii) {
+        match (is_near(expected, amount.events), is_mostly_ascii(amount)) {
             // Each event is a token, except that a character outside ASCII can take one for each byte.
             (true, true) if slight_surplus => {
                 Some(counted.min(expected + amount.non_ascii_bytes * 2 / 3))
@@ -197,6 +220,10 @@ fn speed(spread: &Spread, tokens: u64, weight: fn(Amount) -> u64) -> Result<f64,
 
 fn with_slack(tokens: u64, factor: f64) -> u64 {
     (tokens as f64 * factor) as u64 + 2
+}
+
+fn is_mostly_ascii(amount: Amount) -> bool {
+    amount.non_ascii_bytes * 10 <= amount.bytes
 }
 
 fn is_near(tokens: u64, events: u64) -> bool {

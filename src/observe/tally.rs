@@ -7,8 +7,9 @@ use super::dialect::Usage;
 use super::ledger::Ledger;
 use super::reply::Verdict;
 use super::request::Prompt;
-use super::speed::{Shown, output_speed};
+use super::speed::{Shown, output_speed, without_inline_reasoning};
 use super::{Count, CountSource, Outcome, Rules, Skip, Summary};
+use crate::tokenize::Vocabulary;
 
 /// A request that has ended, with any text that the tokenizer has yet to count.
 #[derive(Debug)]
@@ -60,6 +61,11 @@ impl Tally {
         self.prompt.bytes() + self.ledger.text.deferred_bytes()
     }
 
+    /// The one behind the tokenizer's counts.
+    pub(crate) fn vocabulary(&self) -> Option<&Arc<Vocabulary>> {
+        self.ledger.vocabulary.as_ref()
+    }
+
     /// Settles without tokenizing any more, for when the tokenizer is behind.
     pub fn settle_in_haste(mut self) -> Summary {
         if self.ledger.text.deferred_bytes() > 0 {
@@ -81,6 +87,7 @@ impl Tally {
         let shown = self.ledger.shown();
         let Ledger {
             request,
+            prompts,
             text,
             times,
             engine: engine_timings,
@@ -108,9 +115,10 @@ impl Tally {
             .map(|(input, cached)| cached.min(input));
 
         let succeeded = self.outcome == Outcome::Ok;
+        let timed = without_inline_reasoning(self.engine, &shown, text);
         let speed = (has_output && request.streamed && due).then(|| match fault {
             Some(fault) => Err(fault),
-            None if succeeded => output_speed(&shown, self.engine, text, self.rules.count),
+            None if succeeded => output_speed(&shown, timed, text, self.rules.count),
             None => Err(Skip::Incomplete),
         });
         let output_speed = speed.and_then(|speed| keep(speed, &mut self.skips));
@@ -118,6 +126,8 @@ impl Tally {
         let uncached = by_engine
             .input
             .zip(cached)
+            // A batch's first token need not have waited for its other prompts.
+            .filter(|_| prompts == 1)
             .map(|(input, cached)| input - cached);
         // Reasoning that was never shown is in the wait for the first token, and is not prefill.
         let waited_for_prefill = self.engine.reasoning.unwrap_or(0) == 0 || shown.has_reasoning();
@@ -154,7 +164,7 @@ impl Tally {
             estimate_ratio: text
                 .ok()
                 .filter(|_| succeeded)
-                .and_then(|text| estimate_ratio(text.all, self.engine, &shown)),
+                .and_then(|text| estimate_ratio(text.all, timed, &shown)),
             skips: self.skips,
             request,
         }
@@ -174,11 +184,7 @@ impl Tally {
     }
 
     fn count_prompt(&self) -> Result<u64, Skip> {
-        let vocabulary = self
-            .rules
-            .tokenizers
-            .for_model(self.ledger.request.model.as_deref());
-        self.prompt.count(vocabulary.ok_or(Skip::NoCount)?)
+        self.prompt.count(self.vocabulary().ok_or(Skip::NoCount)?)
     }
 }
 

@@ -140,6 +140,65 @@ fn choices_past_the_bound_are_a_skip() {
 }
 
 #[test]
+fn the_choices_within_the_bound_are_not_taken_for_the_whole_reply() {
+    let prompts = vec!["tea"; 200];
+    let item = json!({"text": "a", "meta_info": {"prompt_tokens": 50, "completion_tokens": 100, "finish_reason": {"type": "length"}}});
+    let choices: Vec<_> = (0..200).map(|n| json!({"index": n, "text": "a"})).collect();
+    for exchange in [
+        Exchange::whole(
+            "/generate",
+            json!({"text": prompts}),
+            json!(vec![item; 200]),
+        ),
+        Exchange::whole(
+            "/v1/completions",
+            json!({"prompt": prompts}),
+            json!({"choices": choices}),
+        ),
+    ] {
+        let summary = exchange.summary();
+        assert_eq!((summary.output, summary.end_to_end_speed), (None, None));
+        assert_eq!(summary.input.unwrap().source, CountSource::Tokenizer);
+        assert_eq!(summary.skips, [Skip::TooLarge]);
+    }
+}
+
+#[test]
+fn a_batch_with_an_oversized_item_has_no_count_of_its_output() {
+    let item = |text: &str| json!({"text": text, "meta_info": {"prompt_tokens": 50, "completion_tokens": 100, "finish_reason": {"type": "length"}}});
+    let reply = json!([item("a"), item(&"x".repeat(50_000)), item("a")]);
+    let summary = bounded(Exchange::whole(
+        "/generate",
+        json!({"text": ["a", "b", "c"]}),
+        reply,
+    ))
+    .summary();
+    assert_eq!(summary.output, None);
+    assert_eq!(summary.input.unwrap().source, CountSource::Tokenizer);
+}
+
+#[test]
+fn a_running_count_is_not_the_total_once_later_output_is_lost() {
+    let chunk = |text: &str, so_far: u64, reason: &str| json!({"candidates": [{"content": {"parts": [{"text": text}]}, "finishReason": reason}], "usageMetadata": {"promptTokenCount": 9, "candidatesTokenCount": so_far}});
+    let huge = "x".repeat(50_000);
+    let output = |chunks: Vec<Value>| {
+        let exchange = Exchange::stream("/v1beta/models/m:streamGenerateContent").read(100.0, "");
+        let summary = bounded(chunks.into_iter().fold(exchange, Exchange::then)).summary();
+        summary.output.map(|output| output.tokens)
+    };
+    let (first, lost) = (chunk("tea", 1, ""), chunk(&huge, 9000, ""));
+    assert_eq!(
+        output(vec![first.clone(), chunk(&huge, 9000, "STOP")]),
+        None
+    );
+    assert_eq!(
+        output(vec![first, lost.clone(), chunk("tea", 9001, "STOP")]),
+        Some(9001)
+    );
+    assert_eq!(output(vec![chunk("tea", 1, "STOP"), lost]), Some(1));
+}
+
+#[test]
 fn a_tokenizer_that_is_behind_gives_no_count() {
     let exchange = Exchange::chat()
         .chunks(1, &"tea ".repeat(5_000), 1.0, 0.0)

@@ -416,3 +416,25 @@ fn usage_inside_each_choice_adds_up() {
         (9, 101)
     );
 }
+
+#[test]
+fn text_that_a_choice_gives_in_two_fields_counts_once() {
+    let chunk = json!({"choices": [{"index": 0, "text": " tea", "delta": {"content": " tea"}}]});
+    let observed = (0..20)
+        .fold(Exchange::chat(), |exchange, n| {
+            exchange.event(20.0 * f64::from(n), chunk.clone())
+        })
+        .finish("length", Value::Null)
+        .observe();
+    assert!(
+        observed
+            .outputs
+            .iter()
+            .all(|(_, output)| output.tokens == 1)
+    );
+    assert_eq!(observed.summary.output.unwrap().tokens, 20);
+
+    let reply = json!({"choices": [{"text": " tea", "message": {"content": " tea"}}]});
+    let whole = Exchange::whole("/v1/chat/completions", json!({"prompt": "a"}), reply);
+    assert_eq!(counts(&whole).1, 1);
+}

@@ -141,6 +141,29 @@ fn streamed_reasoning_is_timed_with_the_answer() {
 }
 
 #[test]
+fn reasoning_that_streams_inside_the_answer_is_not_taken_for_hidden() {
+    let usage = |output, reasoning| json!({"prompt_tokens": 9, "completion_tokens": output, "completion_tokens_details": {"reasoning_tokens": reasoning}});
+    let one = TOKENS.map(|token| (100, token, 20.0));
+    for (events, text, gap) in one.into_iter().chain([(25, " tea tea tea tea", 80.0)]) {
+        let with = |usage| {
+            Exchange::chat()
+                .chunks(events, text, 100.0, gap)
+                .finish("length", usage)
+                .summary()
+        };
+        for reasoning in [25, 40, 90] {
+            let inline = with(usage(100, reasoning));
+            assert_near(inline.output_speed, 50.0);
+            assert_eq!(inline.reasoning_tokens, Some(reasoning));
+            assert_eq!(inline.estimate_ratio, with(usage(100, 0)).estimate_ratio);
+        }
+        for reasoning in [5, 40, 100, 200] {
+            assert_near(with(usage(100 + reasoning, reasoning)).output_speed, 50.0);
+        }
+    }
+}
+
+#[test]
 fn after_summarised_reasoning_only_the_answer_is_timed() {
     let mut exchange = Exchange::stream("/v1/responses");
     for n in 0..20 {
@@ -374,6 +397,23 @@ fn prompt_speed_needs_the_count_of_cached_tokens() {
     assert_eq!(
         with(json!({"prompt_tokens": 1000, "completion_tokens": 1})),
         None
+    );
+}
+
+#[test]
+fn a_batch_has_no_prompt_speed_since_its_first_token_waits_for_one_prompt() {
+    let request = json!({"stream": true, "prompt": ["a", "b"]});
+    let usage = json!({"prompt_tokens": 2000, "completion_tokens": 2, "prompt_tokens_details": {"cached_tokens": 0}});
+    let text =
+        |index| json!({"choices": [{"index": index, "text": "a", "finish_reason": "length"}]});
+    let summary = Exchange::new("/v1/completions", request, "text/event-stream")
+        .event(500.0, text(0))
+        .event(1000.0, text(1))
+        .then(json!({"choices": [], "usage": usage}))
+        .summary();
+    assert_eq!(
+        (summary.cached_input_tokens, summary.prompt_speed),
+        (Some(0), None)
     );
 }
 

@@ -4,9 +4,10 @@ use std::fs;
 use std::path::Path;
 
 use serde_json::{Value, json};
+use toktach::observe::{CountSource, Rules};
 use toktach::tokenize::{Source, Tokenizers, Vocabulary, hub_cache};
 
-use crate::exchange::O200K;
+use crate::exchange::{Exchange, O200K};
 
 fn tokenizer_json(model: Value, pre_tokenizer: Value) -> String {
     let padding = json!({"strategy": {"Fixed": 64}, "direction": "Right", "pad_id": 0, "pad_type_id": 0, "pad_token": "[UNK]"});
@@ -98,6 +99,19 @@ fn the_most_specific_model_pattern_wins() {
     );
     assert_eq!(count(Some("gpt-4o-mini")), None);
     assert_eq!(count(None), Some(O200K.count("绿茶与红茶都很好喝")));
+}
+
+#[test]
+fn one_vocabulary_counts_both_sides_of_a_request_that_names_no_model() {
+    let text = "绿茶与红茶都很好喝";
+    let cl100k = Vocabulary::load(&Source::Cl100kBase, None).unwrap();
+    let tokenizers = Tokenizers::new(vec![("qwen*".into(), Some(cl100k))], Some(O200K.clone()));
+    let reply = json!({"model": "qwen3", "choices": [{"text": text}]});
+    let mut exchange = Exchange::whole("/v1/completions", json!({"prompt": text}), reply);
+    exchange.rules = Rules::new(tokenizers, CountSource::Engine).into();
+    let summary = exchange.summary();
+    let counts = [summary.input, summary.output].map(|count| count.unwrap().tokens);
+    assert_eq!(counts, [O200K.count(text); 2]);
 }
 
 #[test]

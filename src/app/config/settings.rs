@@ -81,7 +81,7 @@ settings! {
         log_level: Single "LEVEL" = "info", "One of off, error, warn, info, debug and trace.";
     }
     "Measurement" => {
-        tokenizers: Table "PATTERN=TOKENIZER", "A tokenizer per model name. The most specific pattern wins.";
+        tokenizers: Table "PATTERN=TOKENIZER", "A tokenizer per model name in the request. The most specific pattern wins.";
         routes: Table "PATH=API", "Further inference routes, by the ending of their path.";
         stall_waiting_after: Single "DURATION" = "1m", "The wait for a first token that counts as a stall.";
         max_models: Single "COUNT" = "64", "How many model labels there can be.";

@@ -79,11 +79,15 @@ impl Dialect for Openai {
 
 impl Openai {
     fn read_choice(&mut self, index: u64, choice: &Choice<'_>, facts: &mut Facts<'_>) {
-        facts.text(index, Field::Answer, &choice.text.text());
-        match &choice.delta {
-            Some(delta) => read_delta(index, delta, facts),
-            None => read_delta(index, &choice.message.fields(), facts),
+        let delta = match &choice.delta {
+            Some(delta) => delta,
+            None => &choice.message.fields(),
+        };
+        // Some servers give the same text in both.
+        if delta.content.word().is_empty() {
+            facts.text(index, Field::Answer, &choice.text.text());
         }
+        read_delta(index, delta, facts);
         facts.generated(index, choice.token_ids.items().map(Generated::More));
         facts.prompt(index, choice.prompt_token_ids.items(), None);
         if choice.usage.is_present() {
