@@ -53,6 +53,10 @@ impl Gate {
             self.baseline.source == source,
             "it is a result of `{made_by}`, and a benchmark is not comparable with real traffic"
         );
+        ensure!(
+            !self.baseline.interrupted,
+            "its run was interrupted, so rows may be missing; make it again"
+        );
         self.check_failures(&self.baseline)
             .map_err(anyhow::Error::msg)
     }
@@ -162,12 +166,14 @@ impl Gate {
             document.source == Source::Report
                 && matches!(outcome, Outcome::Rejected | Outcome::ClientAbort)
         };
-        let failures = document.rows.iter().flat_map(|row| &row.failed);
-        let failed: f64 = failures
-            .filter(|(outcome, _)| !by_client(outcome))
-            .map(|(_, &n)| n as f64)
-            .sum();
-        let requests: f64 = document.rows.iter().map(|row| row.requests as f64).sum();
+        let [excused, failed] = [true, false].map(|excused| {
+            (document.rows.iter().flat_map(|row| &row.failed))
+                .filter(|(outcome, _)| by_client(outcome) == excused)
+                .map(|(_, &n)| n as f64)
+                .sum::<f64>()
+        });
+        let sent: f64 = document.rows.iter().map(|row| row.requests as f64).sum();
+        let requests = sent - excused;
         if failed > requests * self.max_failed {
             let limit = rounded(self.max_failed * 100.0);
             return Err(format!(

@@ -14,11 +14,12 @@ mod gate;
 mod log;
 mod measure;
 mod render;
+mod save;
 mod stats;
 
+use std::future;
 use std::io::{self, Write};
 use std::process::ExitCode;
-use std::{fs, future};
 
 use anyhow::{Context, Result};
 
@@ -69,7 +70,7 @@ pub async fn bench_over(
     err: &mut dyn Write,
 ) -> Result<Exit> {
     let plan = Plan::new(args)?;
-    let gate = Gate::open(&args.result, document::Source::Bench)?;
+    let gate = prepare(&args.result, document::Source::Bench)?;
     if let Some(gate) = &gate {
         gate.check_plan(&plan.subjects())?;
     }
@@ -79,7 +80,7 @@ pub async fn bench_over(
 
 /// Summarises request logs and prints the result.
 pub fn report(args: ReportArgs) -> Result<ExitCode> {
-    let gate = Gate::open(&args.result, document::Source::Report)?;
+    let gate = prepare(&args.result, document::Source::Report)?;
     let grouping = match &gate {
         Some(gate) => gate.grouping(&args.by)?,
         None => args.by.clone(),
@@ -95,6 +96,12 @@ pub fn report(args: ReportArgs) -> Result<ExitCode> {
     Ok(ExitCode::from(exit as u8))
 }
 
+/// Checks the files that the result will meet, before any work is done.
+fn prepare(args: &ResultArgs, source: document::Source) -> Result<Option<Gate>> {
+    args.save.as_deref().map_or(Ok(()), save::check)?;
+    Gate::open(args, source)
+}
+
 fn conclude(
     mut document: Document,
     gate: Option<Gate>,
@@ -105,10 +112,7 @@ fn conclude(
     document.comparison = gate.map(|gate| gate.judge(&document));
 
     // Both are tried before either can fail the command, so that a long run is not lost.
-    let saved = args.save.as_ref().map_or(Ok(()), |path| {
-        fs::write(path, render::render(&document, Format::Json)?)
-            .with_context(|| format!("cannot write {}", path.display()))
-    });
+    let saved = (args.save.as_ref()).map_or(Ok(()), |path| save::write(path, &document));
     match out.write_all(render::render(&document, args.format)?.as_bytes()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             return Err(error).context("cannot print the result");

@@ -1,13 +1,14 @@
 //! `bench --baseline`, on virtual time.
 
 use std::fs;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use toktach::bench::{Exit, Transport};
 
 use crate::engines::{Script, Scripted, Simulated};
-use crate::run::{bench, bench_error, csv_records, fixture, table, unwrapped};
+use crate::run::{bench, bench_error, csv_records, fixture, report, table, try_bench, unwrapped};
 
 /// Saves a run, and gives the flags that repeat it against that baseline.
 async fn baseline(flags: &str, engine: impl Transport) -> (TempDir, String) {
@@ -276,6 +277,10 @@ async fn a_baseline_is_read_however_it_was_saved_or_refused_by_its_cause() {
         ),
         (text.replace("\"bench\"", "\"report\""), "real traffic"),
         (
+            text.replace("\"interrupted\": false", "\"interrupted\": true"),
+            "was interrupted",
+        ),
+        (
             text.replace("\"failed\": {}", "\"failed\": {\"truncated\": 1}"),
             "1 of 5 requests failed",
         ),
@@ -284,4 +289,33 @@ async fn a_baseline_is_read_however_it_was_saved_or_refused_by_its_cause() {
         let error = bench_error(&flags, Scripted::reference()).await;
         assert!(error.contains(cause), "{error}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn saving_replaces_a_result_and_nothing_else() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("file");
+    let flags = format!("--save {}", path.display());
+    let content = || fs::read(&path).unwrap();
+
+    fs::copy(fixture("requests-v1.jsonl"), &path).unwrap();
+    let (log, engine) = (content(), Scripted::reference());
+    let error = bench_error(&flags, engine.clone()).await;
+    assert!(error.contains("is not a result"), "{error}");
+    assert_eq!(report(&flags, &log).code, 1);
+    assert!(content() == log && engine.received().is_empty());
+
+    let result = fs::read_to_string(fixture("bench-v1.json")).unwrap();
+    let utf16 = result.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for earlier in [Vec::new(), result.into_bytes(), utf16] {
+        fs::write(&path, &earlier).unwrap();
+        bench(&flags, Scripted::reference()).await;
+        assert_ne!(content(), earlier);
+    }
+
+    let saved = content();
+    let during_warm_up = tokio::time::sleep(Duration::from_secs(1));
+    let stopped = try_bench(&flags, Scripted::reference(), during_warm_up).await;
+    assert_eq!(stopped.unwrap().exit, Exit::Interrupted);
+    assert!(content() == saved);
 }

@@ -296,6 +296,23 @@ async fn a_refused_warm_up_ends_that_endpoint_alone() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_key_that_the_server_quotes_is_hidden_however_it_was_given() {
+    for flags in [
+        "--header api-key:open/sesame",
+        "--url engine.test:1?v=1&key=open/sesame",
+        "--url engine.test:1?key=open%2Fsesame",
+    ] {
+        let engine = Scripted::new(|_, _| Script {
+            status: 401,
+            content_type: "application/json",
+            writes: vec![(0, r#"{"error": "open\/sesame is wrong for v1"}"#.into())],
+        });
+        let error = bench_error(flags, engine).await;
+        assert!(error.contains("[key] is wrong for v1"), "{error}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_web_page_is_not_a_successful_reply() {
     let page = |_, _: &_| Script {
         status: 200,

@@ -282,6 +282,20 @@ fn names_stay_text_in_every_format() {
 }
 
 #[test]
+fn a_name_in_markdown_mentions_and_links_to_nothing() {
+    for (name, shown) in [
+        ("@org/team", "`@org/team`"),
+        ("see https://a.test/x_y", "see `https://a.test/x_y`"),
+        ("WWW.a.test", "`WWW.a.test`"),
+        ("#12", "`#12`"),
+        ("`@a|@b", r"\``@a`\|`@b`"),
+    ] {
+        let markdown = report("--format markdown", lines(1, |_| json!({"model": name}))).out;
+        assert!(markdown.contains(shown), "{markdown}");
+    }
+}
+
+#[test]
 fn real_traffic_is_gated_like_for_like() {
     let folder = tempfile::tempdir().unwrap();
     let against = |name: &str, flags: &str| {
@@ -296,7 +310,9 @@ fn real_traffic_is_gated_like_for_like() {
     let busier = traffic(100.0, 1.0) + &traffic(50.0, 8.0).repeat(3);
     let failing = busier.clone() + &lines(5, |_| json!({"outcome": "upstream_error"}));
     let impatient = busier.clone() + &lines(50, |_| json!({"outcome": "client_abort"}));
+    let diluted = failing.clone() + &lines(1000, |_| json!({"outcome": "rejected"}));
     for (flags, log, code, said) in [
+        (&by_load, &diluted, 1, "5 of 165 requests failed"),
         (&by_load, &busier, 0, "PASS"),
         (&by_load, &impatient, 0, "PASS"),
         (&by_load, &traffic(42.5, 8.0), 3, "REGRESSION"),

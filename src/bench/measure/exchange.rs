@@ -11,6 +11,7 @@ use serde_json::Value;
 use super::plan::Plan;
 use super::prompts::Prompt;
 use super::request::Requests;
+use super::secrets::Secrets;
 use super::transport::{Transport, TransportError};
 use crate::export::request_log::Line;
 use crate::observe::{Ending, Event, Observer, Outcome, Rules, Tally};
@@ -132,7 +133,7 @@ impl<T: Transport> Client<T> {
         }
         let failure = (line.outcome != Outcome::Ok).then(|| {
             let cause = error.unwrap_or_else(|| {
-                describe(&line, &requests.redact(&String::from_utf8_lossy(&tail)))
+                describe(&line, &String::from_utf8_lossy(&tail), &requests.secrets)
             });
             format!("POST {}: {cause}", requests.route.shown())
         });
@@ -151,7 +152,7 @@ fn keep_tail(tail: &mut Vec<u8>, bytes: &Bytes) {
     }
 }
 
-fn describe(line: &Line, body: &str) -> String {
+fn describe(line: &Line, body: &str, secrets: &Secrets) -> String {
     let status = line
         .status
         .and_then(|status| StatusCode::from_u16(status).ok())
@@ -171,6 +172,8 @@ fn describe(line: &Line, body: &str) -> String {
             }
             _ => "no tokens came; check --url and --api".into(),
         });
+    // After JSON's escapes are undone, and before a key can be cut in half.
+    let quote = secrets.redact(&quote);
     let quote = quote.split_whitespace().collect::<Vec<_>>().join(" ");
     let hint = match status.as_u16() {
         401 | 403 => " (the API key comes from TOKTACH_API_KEY, or see --api-key-env)",

@@ -8,6 +8,7 @@ mod prompt_file;
 mod prompts;
 mod request;
 mod route;
+mod secrets;
 mod transport;
 
 use std::io::Write;

@@ -8,13 +8,14 @@ use serde_json::{Map, Value, json};
 
 use super::prompts::Prompt;
 use super::route::{Kind, Route};
+use super::secrets::Secrets;
 
 /// Makes the requests for one model at one endpoint.
 #[derive(Clone)]
 pub struct Requests {
     pub route: Route,
     headers: HeaderMap,
-    key: Option<String>,
+    pub secrets: Secrets,
     /// Everything but the prompt.
     body: Map<String, Value>,
 }
@@ -72,9 +73,9 @@ impl Requests {
             merge(&mut body, patch);
         }
         Ok(Self {
+            secrets: Secrets::of(&route.uri, &headers),
             route,
             headers,
-            key,
             body,
         })
     }
@@ -122,13 +123,6 @@ impl Requests {
             self.body.insert("max_completion_tokens".into(), limit);
             Some("the server refuses max_tokens, so max_completion_tokens is sent")
         }
-    }
-
-    /// Some servers quote the key that they reject.
-    pub fn redact(&self, text: &str) -> String {
-        self.key
-            .as_ref()
-            .map_or_else(|| text.into(), |key| text.replace(key, "[key]"))
     }
 }
 

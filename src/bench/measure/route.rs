@@ -46,6 +46,8 @@ pub struct Route {
 impl Route {
     /// Errors never repeat the query or the user information, which can hold a key.
     pub fn parse(text: &str, family: Option<Family>) -> Result<Self> {
+        // A password with a `/`, `?` or `#` in it would pass for a port.
+        let may_hold_password = text.contains('@');
         let text = text.trim().split('#').next().unwrap_or_default();
         let (text, query) = text.split_at(text.find('?').unwrap_or(text.len()));
         let (scheme, rest) = text
@@ -58,6 +60,7 @@ impl Route {
         );
 
         let invalid = || {
+            let text = if may_hold_password { "<hidden>" } else { text };
             format!(
                 "--url {text:?} is not an address such as localhost:8000 or https://example.com/v1"
             )
@@ -243,6 +246,9 @@ mod tests {
             "http://",
             "http:/h",
             "http://me:secret@h",
+            "http://me:secret/x@h",
+            "http://me:secret#x@h",
+            "http://me:secret?x@h",
         ] {
             let error = Route::parse(text, None).expect_err(text).to_string();
             assert!(!error.contains("secret"), "{error}");

@@ -44,8 +44,10 @@ impl BusyTime {
     pub fn total(mut self) -> Option<Duration> {
         self.end_stretch();
         let repeated = self.stretch_sum - self.stretches.total();
-        (self.requests.let_go.is_zero() || repeated <= self.stretch_sum / 100)
-            .then(|| self.requests.total())
+        let total = self.requests.total();
+        let is_sound =
+            repeated <= self.stretch_sum / 100 && self.requests.covered_again <= total / 100;
+        (self.requests.let_go.is_zero() || is_sound).then_some(total)
     }
 }
 
@@ -55,10 +57,19 @@ struct Spans {
     /// Disjoint and in order.
     kept: VecDeque<(Duration, Duration)>,
     let_go: Duration,
+    last_let_go: Option<(Duration, Duration)>,
+    /// At most this much of `let_go` lies under long spans that came later.
+    covered_again: Duration,
 }
 
 impl Spans {
     fn add(&mut self, mut start: Duration, mut end: Duration) {
+        if let Some((from, to)) = self.last_let_go
+            && start < to
+            && from < end
+        {
+            self.covered_again += self.let_go.min(to - start);
+        }
         let first = self.kept.partition_point(|span| span.1 < start);
         let after = self.kept.partition_point(|span| span.0 <= end);
         for span in self.kept.drain(first..after) {
@@ -73,6 +84,7 @@ impl Spans {
             } else {
                 self.kept.pop_front()
             };
+            self.last_let_go = far;
             self.let_go += far.map_or(Duration::ZERO, |span| span.1 - span.0);
         }
     }
@@ -123,6 +135,12 @@ mod tests {
             ),
             Some(24_000)
         );
+    }
+
+    #[test]
+    fn a_request_that_covers_very_many_others_is_exact_or_gives_nothing() {
+        assert_eq!(busy(log(0..100).chain([(0, 1000)])), Some(1000));
+        assert_eq!(busy(log(0..2000).chain([(0, 20_000)])), None);
     }
 
     #[test]

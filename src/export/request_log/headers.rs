@@ -70,7 +70,8 @@ impl LoggedHeaders {
     }
 }
 
-fn holds_credential(name: &str) -> bool {
+/// Judges a header or a query parameter by its name, in lower case.
+pub fn holds_credential(name: &str) -> bool {
     let is_secret = |word: &str| {
         let singular = word.strip_suffix('s').unwrap_or(word);
         SECRET_WORDS.iter().any(|secret| singular.ends_with(secret))

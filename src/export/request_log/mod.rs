@@ -11,6 +11,7 @@ use std::time::{Duration, SystemTime};
 
 use http::HeaderMap;
 
+pub(crate) use headers::holds_credential;
 pub use headers::{Context, HeaderError, LoggedHeaders};
 pub use line::{FORMAT, Line, VERSION, rounded};
 pub use output::Destination;
