@@ -39,11 +39,11 @@ fn run(command: Option<Command>, sources: Sources) -> anyhow::Result<ExitCode> {
     match command {
         None => {
             let config = sources.load()?;
-            sidecar::runtime(config.threads)?.block_on(async {
+            sidecar::block_on(config.threads, async {
                 Sidecar::start(sources, config, false)?
                     .run_until(std::future::pending())
                     .await;
-                anyhow::Ok(())
+                Ok(())
             })?;
         }
         Some(Command::Demo(args)) => demo::run(&args, sources)?,

@@ -8,7 +8,7 @@ use std::{io, thread};
 
 use http::request;
 use tokio::net::TcpListener;
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::Builder;
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
@@ -38,14 +38,21 @@ fn thread_count(setting: Option<usize>) -> usize {
     })
 }
 
-pub fn runtime(threads: Option<usize>) -> io::Result<Runtime> {
-    match thread_count(threads) {
+pub fn block_on(
+    threads: Option<usize>,
+    work: impl Future<Output = anyhow::Result<()>>,
+) -> anyhow::Result<()> {
+    let runtime = match thread_count(threads) {
         1 => Builder::new_current_thread().enable_all().build(),
         threads => Builder::new_multi_thread()
             .worker_threads(threads)
             .enable_all()
             .build(),
-    }
+    }?;
+    let result = runtime.block_on(work);
+    // A name lookup or a read of the configuration that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    result
 }
 
 /// Reads every file that starting would, without binding a port or writing anything.

@@ -80,6 +80,7 @@ fn check_prints_no_credential_even_when_it_fails() {
         format!("otlp_endpoint = 'ftp://collector/ a?key={SECRET}'"),
         format!("otlp_headers = {{ key = {SECRET} }}"),
         format!("otlp_headers = 'Bearer {SECRET}'"),
+        format!("otlp_headers = 'Authorization: Basic {SECRET}=='"),
         format!("otlp_headers = {{ 'bad name' = '{SECRET}' }}"),
         format!("upstream = 'https://user:{SECRET}@engine'"),
         format!("upstream = 'https://user:a#{SECRET}@engine'"),

@@ -89,3 +89,27 @@ fn sighup_reloads_a_file_that_has_not_changed() {
             .then_some(())
     });
 }
+
+#[test]
+fn a_read_of_the_file_that_hangs_does_not_hold_up_the_exit() {
+    let folder = tempfile::tempdir().unwrap();
+    let (file, pipe) = (
+        folder.path().join("toktach.toml"),
+        folder.path().join("pipe"),
+    );
+    fs::write(&file, "tokenizer = 'none'").unwrap();
+    let engine = Engine::start();
+    let mut sidecar = Sidecar::start(&[
+        "--upstream",
+        &engine.url(),
+        "--config",
+        file.to_str().unwrap(),
+    ]);
+    let made = std::process::Command::new("mkfifo").arg(&pipe).status();
+    assert!(made.unwrap().success());
+    fs::rename(pipe, &file).unwrap();
+    // This returns once the sidecar has begun to read.
+    let _silent = fs::File::create(&file).unwrap();
+    sidecar.signal(Signal::TERM);
+    assert!(sidecar.wait().success());
+}

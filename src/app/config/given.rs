@@ -71,13 +71,18 @@ impl Given {
                 _ => toml::Value::from(text),
             },
         };
+        // `Name: value` with an `=` in its value is split there, and the secret is in the name.
+        let name = |name: &str| match key {
+            "otlp_headers" if name.parse::<http::HeaderName>().is_err() => "<hidden>".to_owned(),
+            _ => name.to_owned(),
+        };
         match &self.value {
             Value::Text(text) => item(text),
             Value::List(items) => items.clone().into(),
             Value::Table(pairs) => toml::Value::Table(
                 pairs
                     .iter()
-                    .map(|(name, value)| (name.clone(), item(value)))
+                    .map(|(key, value)| (name(key), item(value)))
                     .collect(),
             ),
         }

@@ -67,7 +67,7 @@ pub fn run(args: &DemoArgs, mut sources: Sources) -> anyhow::Result<()> {
         to_stderr: log.is_some_and(|log| matches!(log.destination, Destination::Stdout)),
     };
 
-    sidecar::runtime(config.threads)?.block_on(async {
+    sidecar::block_on(config.threads, async {
         let sidecar = Sidecar::start(sources, config, true)?;
         let show = Show {
             url: sidecar.proxy_url.clone(),
