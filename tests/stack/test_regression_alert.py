@@ -8,6 +8,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 from short_rules import shortened
@@ -30,8 +31,15 @@ class DisturbedError(Exception):
     """The machine really did slow the engine down, so an alert would be no false alarm."""
 
 
+class Reply(NamedTuple):
+    engine_speed: float
+    # The last replies of a spell speed up as the other clients leave.
+    at_full_load: bool
+
+
 def chat(url, clients, stop):
-    """Keeps so many streams open until `stop` is set. Returns the engine's own speed for each reply."""
+    """Keeps so many streams open until `stop` is set. Returns the replies in the order that they ended."""
+    replies = []
 
     def client(number):
         body = {
@@ -41,14 +49,14 @@ def chat(url, clients, stop):
             "ignore_eos": True,
             "stream": True,
         }
-        speeds = []
         while not stop.is_set():
             reply = http.post(f"{url}/v1/chat/completions", json=body).raise_for_status().text
-            speeds.append(float(reply.rsplit('"predicted_per_second":', 1)[1].split("}")[0].split(",")[0]))
-        return speeds
+            speed = float(reply.rsplit('"predicted_per_second":', 1)[1].split("}")[0].split(",")[0])
+            replies.append(Reply(speed, at_full_load=not stop.is_set()))
 
     with ThreadPoolExecutor(clients) as pool:
-        return [speed for speeds in pool.map(client, range(clients)) for speed in speeds]
+        list(pool.map(client, range(clients)))
+    return replies
 
 
 def chat_for(url, clients, seconds):
@@ -56,7 +64,18 @@ def chat_for(url, clients, seconds):
     timer = threading.Timer(seconds, stop.set)
     timer.daemon = True
     timer.start()
-    return statistics.harmonic_mean(chat(url, clients, stop))
+    return chat(url, clients, stop)
+
+
+def lowest_drift(replies):
+    """The engine's speed at its worst, over its speed until then. The replies are of one load."""
+    earlier, lowest = [], 1.0
+    for reply in replies:
+        if earlier:
+            lowest = min(lowest, reply.engine_speed / statistics.harmonic_mean(earlier))
+        if reply.at_full_load:
+            earlier.append(reply.engine_speed)
+    return lowest
 
 
 def pin(process, core):
@@ -88,22 +107,21 @@ def busier_then_slower(folder, engine, core):
 
         # The baseline sees a crowd, then a long quiet spell.
         crowded_at_first = chat_for(sidecar.url, CROWD, 20)
-        alone_at_first = chat_for(sidecar.url, 1, 10)
-        alone_later = chat_for(sidecar.url, 1, 15)
+        quiet_spell = chat_for(sidecar.url, 1, 25)
         alone = mean_speed(prometheus, 15)
 
         crowded_later = chat_for(sidecar.url, CROWD, 32)
         crowded = mean_speed(prometheus, 20)
         busy_index = prometheus.value(f"avg_over_time({INDEX}[20s])")
-        fired = prometheus.query(f'last_over_time(ALERTS{{alertname="{ALERT}", alertstate="firing"}}[5m])')
-        drift = min(crowded_later / crowded_at_first, alone_later / alone_at_first)
+        firing = f'last_over_time(ALERTS{{alertname="{ALERT}", alertstate="firing"}}[5m])'
+        fired = prometheus.query(firing) or delivered()
+        drift = min(lowest_drift(crowded_at_first + crowded_later), lowest_drift(quiet_spell))
         print(f"alone {alone:.1f} tok/s, crowded {crowded:.1f} tok/s, index {busy_index}, engine's drift {drift:.2f}")
-        if fired and drift < 0.95:
+        if fired and drift < 0.9:
             raise DisturbedError(f"by its own timings, the engine fell to {drift:.0%} of its speed at equal load")
         assert crowded < 0.85 * alone, "a plain threshold would have fired"
         assert busy_index is not None, "the rules were watching"
         assert not fired
-        assert not delivered()
 
         # The same crowd, while two other programs want the engine's core.
         for _ in range(2):
@@ -124,7 +142,7 @@ def test_a_busier_engine_is_quiet_and_a_starved_one_alerts(tmp_path):
         core = max(os.sched_getaffinity(0))
         pin(engine, core)
         chat_for(engine.url, CROWD, 1)
-        for attempt in range(3):
+        for attempt in range(5):
             folder = tmp_path / str(attempt)
             folder.mkdir()
             try:
