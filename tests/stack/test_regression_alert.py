@@ -105,19 +105,21 @@ def busier_then_slower(folder, engine, core):
         def delivered():
             return http.get(f"{alertmanager.url}/api/v2/alerts", params={"filter": f'alertname="{ALERT}"'}).json()
 
-        # The baseline sees a crowd, then a long quiet spell.
+        # The baseline sees both loads early. Without an index, one low reading would stand for the whole hold.
+        alone_at_first = chat_for(sidecar.url, 1, 6)
         crowded_at_first = chat_for(sidecar.url, CROWD, 20)
-        quiet_spell = chat_for(sidecar.url, 1, 25)
-        alone = mean_speed(prometheus, 15)
+        alone_later = chat_for(sidecar.url, 1, 12)
+        alone = mean_speed(prometheus, 10)
 
         crowded_later = chat_for(sidecar.url, CROWD, 32)
         crowded = mean_speed(prometheus, 20)
         busy_index = prometheus.value(f"avg_over_time({INDEX}[20s])")
         firing = f'last_over_time(ALERTS{{alertname="{ALERT}", alertstate="firing"}}[5m])'
         fired = prometheus.query(firing) or delivered()
-        drift = min(lowest_drift(crowded_at_first + crowded_later), lowest_drift(quiet_spell))
+        drift = min(lowest_drift(crowded_at_first + crowded_later), lowest_drift(alone_at_first + alone_later))
         print(f"alone {alone:.1f} tok/s, crowded {crowded:.1f} tok/s, index {busy_index}, engine's drift {drift:.2f}")
-        if fired and drift < 0.9:
+        # An index far below the engine's own worst is the rules' fault, however unsteady the machine.
+        if fired and drift < 0.9 and busy_index and busy_index > 0.8 * drift:
             raise DisturbedError(f"by its own timings, the engine fell to {drift:.0%} of its speed at equal load")
         assert crowded < 0.85 * alone, "a plain threshold would have fired"
         assert busy_index is not None, "the rules were watching"
@@ -142,7 +144,7 @@ def test_a_busier_engine_is_quiet_and_a_starved_one_alerts(tmp_path):
         core = max(os.sched_getaffinity(0))
         pin(engine, core)
         chat_for(engine.url, CROWD, 1)
-        for attempt in range(5):
+        for attempt in range(7):
             folder = tmp_path / str(attempt)
             folder.mkdir()
             try:
