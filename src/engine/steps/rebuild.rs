@@ -205,12 +205,13 @@ impl Batch {
         }
         let step = self.log.running() - 1;
         let sequence = &request.sequences[choice];
+        let may_hold_back = output.tool_call || sequence.calls_tools() || after_marker;
         if sequence.was_away(step - last_step, output) {
             let (away, load) = (last_step + 1..step, request.load_of(sequence.generated));
             let start = step
                 .saturating_sub(label::reach(load.context))
                 .max(away.start);
-            if output.tool_call || sequence.calls_tools() || after_marker {
+            if may_hold_back {
                 // Its parser was probably holding it back.
                 label::mark_long(&mut self.log, start..step + 1, self.timing.usual());
             } else {
@@ -220,7 +221,15 @@ impl Batch {
                 self.prefill_ended(start, true);
             }
         }
-        request.sequences[choice].begin_burst(step, seconds, after_marker);
+        let sequence = &mut request.sequences[choice];
+        if may_hold_back {
+            // It made a token in each step, and those that never show are in its context too.
+            let hidden = (step - last_step).saturating_sub(output.tokens);
+            let hidden = hidden.min(MOST_SWALLOWED) as i64;
+            sequence.generated += hidden;
+            self.load.context += hidden;
+        }
+        sequence.begin_burst(step, seconds, after_marker);
     }
 
     /// A sequence's first output, or its first after a pause, ends a prefill.
