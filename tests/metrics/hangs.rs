@@ -153,6 +153,21 @@ fn a_first_batch_of_long_whole_replies_is_no_hang_and_neither_is_the_next() {
 }
 
 #[test]
+fn an_engine_that_has_read_fast_gets_less_time_for_a_long_prompt() {
+    for (cached, idle, expected) in [(Some(0), 0, 120), (None, 0, 600), (Some(0), 300, 600)] {
+        let rig = warm();
+        let mut exchange = rig.open(chat("m"));
+        exchange.tokens(5, ms(20));
+        exchange.end_with(Outcome::Ok, |figures| {
+            (figures.prompt_speed, figures.cached_input_tokens) = (Some(5000.0), cached);
+        });
+        rig.wait(seconds(idle));
+        let _reading = rig.open(long_prompt(60_000));
+        assert_eq!(hangs_after(&rig, 900), Some(expected));
+    }
+}
+
+#[test]
 fn a_long_prefill_is_no_hang_though_others_give_up_behind_it() {
     let rig = warm();
     let _reading = rig.open(long_prompt(30_000));

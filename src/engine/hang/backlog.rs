@@ -9,6 +9,9 @@ use crate::observe::Request;
 
 /// Prompt tokens a second: about what a CPU reads.
 const SLOW_PREFILL: f64 = 100.0;
+/// A model that has been seen to read faster may still take this many times as long for each token
+/// of a far longer prompt.
+const LONG_PROMPT_COST: f64 = 10.0;
 /// An engine that stops its streams for a whole prompt is at least this fast.
 const BLOCKING_PREFILL: f64 = 1000.0;
 /// A model may take this many times `hung_after` to load.
@@ -52,6 +55,8 @@ struct Entry {
     awaits: Awaits,
     model: usize,
     prompt_tokens: f64,
+    /// The most that a healthy engine could take to read them.
+    reading_seconds: f64,
     /// Its model has not answered lately, and the engine has not yet taken the request.
     cold: bool,
     /// The engine was already silent when it arrived, so it cannot be the cause.
@@ -80,6 +85,7 @@ struct Causes {
     whole_reply: bool,
     cold: bool,
     prompt_tokens: f64,
+    reading_seconds: f64,
 }
 
 #[derive(Debug)]
@@ -93,6 +99,8 @@ pub struct Backlog {
     silence: Silence,
     /// When each model last answered.
     answered: [Option<Instant>; MODELS],
+    /// The most uncached prompt tokens a second that each model has read since it was loaded.
+    prefill_speed: [f64; MODELS],
     /// The mean time of recent whole replies, and how many it rests on.
     usual_reply: (Duration, u32),
     /// The longest recent silence that ended well, and when it did.
@@ -113,6 +121,7 @@ impl Backlog {
             counted_to: now,
             silence: Silence::default(),
             answered: [None; MODELS],
+            prefill_speed: [0.0; MODELS],
             usual_reply: (Duration::ZERO, 0),
             healthy_silence: (Duration::ZERO, now),
             recovered: now,
@@ -133,16 +142,22 @@ impl Backlog {
     }
 
     pub fn open(&mut self, request: &Request, probe: bool, now: Instant) -> u64 {
-        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(&request.model);
-        let model = (hash % MODELS as u64) as usize;
+        let model = place_of_model(request);
         let first_in_line = self.open.is_empty() && self.silence.overdue + 1 < WITNESSES;
+        let cold =
+            self.answered[model].is_none_or(|at| now.saturating_duration_since(at) >= KEPT_LOADED);
+        if cold {
+            self.prefill_speed[model] = 0.0;
+        }
+        let prompt_tokens = request.estimated_prompt_tokens as f64;
+        let slowest = SLOW_PREFILL.max(self.prefill_speed[model] / LONG_PROMPT_COST);
         let entry = Entry {
             opened: now,
             awaits: Awaits::start(request.streamed),
             model,
-            prompt_tokens: request.estimated_prompt_tokens as f64,
-            cold: self.answered[model]
-                .is_none_or(|at| now.saturating_duration_since(at) >= KEPT_LOADED),
+            prompt_tokens,
+            reading_seconds: prompt_tokens / slowest,
+            cold,
             latecomer: !first_in_line && self.silence(now) > self.moment(),
             probe,
         };
@@ -191,6 +206,12 @@ impl Backlog {
         if end == End::Failed && !self.open.values().next().is_some_and(waiting) {
             self.end_silence(now);
         }
+    }
+
+    /// The engine read this request's prompt at least so fast.
+    pub fn read_prompt(&mut self, request: &Request, tokens_per_second: f64) {
+        let fastest = &mut self.prefill_speed[place_of_model(request)];
+        *fastest = fastest.max(tokens_per_second);
     }
 
     pub fn forget(&mut self, id: u64) {
@@ -246,10 +267,9 @@ impl Backlog {
             self.add_cause(&mut open, entry, now);
         }
         let left = self.silence.causes;
-        let reading =
-            |tokens: f64, speed: f64| Duration::from_secs_f64(tokens / speed).min(LONGEST_REQUEST);
+        let reading = |seconds: f64| Duration::from_secs_f64(seconds).min(LONGEST_REQUEST);
         if open.steps_stopped || left.steps_stopped {
-            return reading(open.prompt_tokens, BLOCKING_PREFILL);
+            return reading(open.prompt_tokens / BLOCKING_PREFILL);
         }
         let whole_reply = open.whole_reply || left.whole_reply;
         let witnesses = self.witnesses(now);
@@ -258,8 +278,8 @@ impl Backlog {
         let (healthy, learned_at) = self.healthy_silence;
         let remembered = now.saturating_duration_since(learned_at) < REMEMBERED_FOR;
         [
-            (true, reading(open.prompt_tokens, SLOW_PREFILL)),
-            (few_witnesses, reading(left.prompt_tokens, SLOW_PREFILL)),
+            (true, reading(open.reading_seconds)),
+            (few_witnesses, reading(left.reading_seconds)),
             (loading, self.hung_after.saturating_mul(LOADING)),
             (whole_reply && few_witnesses, LONGEST_REQUEST),
             (whole_reply && witnesses == 0, Duration::MAX),
@@ -279,6 +299,7 @@ impl Backlog {
             causes.whole_reply |= entry.awaits == Awaits::WholeReply;
             causes.cold |= entry.cold;
             causes.prompt_tokens = causes.prompt_tokens.max(entry.prompt_tokens);
+            causes.reading_seconds = causes.reading_seconds.max(entry.reading_seconds);
         }
     }
 
@@ -372,6 +393,11 @@ impl Backlog {
     pub fn moment(&self) -> Duration {
         self.hung_after / 10
     }
+}
+
+fn place_of_model(request: &Request) -> usize {
+    let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(&request.model);
+    (hash % MODELS as u64) as usize
 }
 
 impl Awaits {

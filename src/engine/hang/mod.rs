@@ -15,7 +15,7 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use self::backlog::{Backlog, End};
 pub use self::report::Hang;
-use crate::observe::{Event, Outcome, Request};
+use crate::observe::{Event, Outcome, Request, RequestFigures};
 
 /// An exchange that breaks sooner than this was refused. One that breaks later timed out.
 const REFUSED_WITHIN: Duration = Duration::from_secs(2);
@@ -151,6 +151,16 @@ impl Debt {
             Event::Accepted { streamed } => watchdog.backlog(now).accept(self.id, streamed),
             Event::TimingEnded | Event::Paused => watchdog.backlog(now).untime(self.id, now),
             _ => {}
+        }
+    }
+
+    /// Without the engine's cached count, a prompt that came from its cache would pass for a fast one.
+    pub fn count(&self, figures: &RequestFigures) {
+        if let Some(speed) = figures.cached_input_tokens.and(figures.prompt_speed) {
+            self.watchdog
+                .backlog
+                .lock()
+                .read_prompt(&figures.request, speed);
         }
     }
 

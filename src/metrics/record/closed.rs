@@ -43,6 +43,7 @@ impl ClosedRequest {
 
     pub fn record(mut self, figures: &RequestFigures) {
         self.followed.count(figures);
+        self.debt.count(figures);
         self.debt.end(figures.outcome, figures.status, self.at);
         self.count_tokens(figures);
         self.count_caller(figures.outcome, [figures.input, figures.output]);
