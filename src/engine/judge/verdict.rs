@@ -16,12 +16,13 @@ pub(super) const READINGS_IN_WINDOW: usize = 4;
 const LOW_READINGS: u32 = 5;
 /// A lesson is learned only if this many later readings look healthy too.
 const QUARANTINE: usize = 10;
-/// The share of a window that an index needs.
-const LEAST_SHARE: f64 = 0.02;
+/// By phase, the share of a window that an index needs. A second holds dozens of decoding steps,
+/// but may be one prompt's prefill.
+const LEAST_SHARE: [f64; 2] = [0.01, 0.02];
 /// With more prefill than this in a window, the engine is saturated.
-const SATURATED_SHARE: f64 = 0.55;
-/// By [`Spread`], the least distance of the threshold from 1.
-const NARROWEST_MARGIN: [f64; 3] = [0.03, 0.035, 0.035];
+const SATURATED_SHARE: f64 = 0.7;
+/// The least distance of the threshold from 1.
+const NARROWEST_MARGIN: f64 = 0.03;
 /// That distance, in a healthy engine's standard deviations.
 const DEVIATIONS: f64 = 5.5;
 const WIDEST_MARGIN: f64 = 0.13;
@@ -49,6 +50,10 @@ pub struct Verdict {
 }
 
 impl Verdict {
+    pub fn is_low(&self) -> bool {
+        self.index.is_some_and(|index| index < self.threshold)
+    }
+
     pub fn is_slow(&self) -> bool {
         self.low_readings >= LOW_READINGS
     }
@@ -121,14 +126,15 @@ impl Verdicts {
             .rev()
             .take(2)
             .any(|reading| reading.busy > 0.0);
+        // Steps are released in lumps, so a window's can add up to more than its length.
+        let saturated =
+            window.seconds(Phase::Prefill) > SATURATED_SHARE * self.window_seconds.max(window.busy);
         for &phase in Phase::VARIANTS {
-            let least = LEAST_SHARE * self.window_seconds;
+            let least = LEAST_SHARE[phase as usize] * self.window_seconds;
             let index = window.index(phase, least);
             let spread = match phase {
                 Phase::Decode => Spread::Decode,
-                Phase::Prefill if window.seconds(phase) > SATURATED_SHARE * self.window_seconds => {
-                    Spread::SaturatedPrefill
-                }
+                Phase::Prefill if saturated => Spread::SaturatedPrefill,
                 Phase::Prefill => Spread::Prefill,
             };
             let mut margin = if unseen {
@@ -140,7 +146,7 @@ impl Verdicts {
                 (phase, self.by_phase[Phase::Decode as usize].index)
             {
                 // Steps that read a prompt also decode, and that part is only estimated.
-                margin += (1.0 - NARROWEST_MARGIN[0] / 2.0 - decode).max(0.0) / 2.0;
+                margin += (1.0 - NARROWEST_MARGIN / 2.0 - decode).max(0.0) / 2.0;
             }
             let verdict = &mut self.by_phase[phase as usize];
             let is_low = active && index.is_some_and(|index| index < 1.0 - margin);
@@ -206,5 +212,5 @@ fn margin(profile: &Profile, of: Spread) -> f64 {
     let (mut squares, (spread, readings)) = (profile.spread(of), PRIOR_SPREAD[of as usize]);
     squares.add(spread * spread * readings, readings);
     let deviation = squares.get().unwrap_or_default().sqrt();
-    (DEVIATIONS * deviation).clamp(NARROWEST_MARGIN[of as usize], WIDEST_MARGIN)
+    (DEVIATIONS * deviation).clamp(NARROWEST_MARGIN, WIDEST_MARGIN)
 }
