@@ -5,7 +5,7 @@ use std::time::Duration;
 use strum::EnumMessage;
 
 use super::cause::{Cause, Diagnosis};
-use super::traffic::{Traffic, TrafficHistory};
+use super::traffic::{ENOUGH_ENDED, Traffic, TrafficHistory};
 use crate::engine::finding::Unjudged;
 use crate::engine::hang::Hang;
 use crate::engine::judge::Verdict;
@@ -13,6 +13,10 @@ use crate::engine::judge::Verdict;
 /// A change in the traffic counts from this factor, and from this many standard errors.
 const CHANGE: f64 = 1.5;
 const DEVIATIONS: f64 = 3.0;
+/// Prompts that arrive together are often alike, so their lengths need more.
+const PROMPT_DEVIATIONS: f64 = 3.75;
+/// Fewer do for the rate, since bunches that come at even times make its chance seem larger than it is.
+const RATE_DEVIATIONS: f64 = 2.5;
 const FAILING_SHARE: f64 = 0.1;
 /// A wait is a queue once it is so many times the usual one, or as long as so many prefills.
 const LONGER_WAIT: f64 = 5.0;
@@ -37,19 +41,25 @@ pub(in crate::engine) struct Signs<'a> {
 }
 
 pub(in crate::engine) fn diagnose(signs: &Signs<'_>) -> Diagnosis {
-    let (recent, usual) = (signs.traffic.recent(signs.now), signs.traffic.usual);
-    let views = [(recent, usual), signs.traffic.further_back(signs.now)];
-    let in_either_view = |rule: &dyn Fn(&Traffic, &Traffic) -> Option<Answer>| {
-        views.iter().find_map(|(recent, usual)| rule(recent, usual))
+    let near = (signs.traffic.recent(signs.now), signs.traffic.usual);
+    let far = signs.traffic.further_back(signs.now);
+    let latest = signs.traffic.latest(signs.now);
+    // The evidence is that of the view which gave the answer.
+    let in_near = |answer: Option<Answer>| answer.map(|answer| (answer, near));
+    let in_either = |rule: &dyn Fn(&Traffic, &Traffic) -> Option<Answer>| {
+        let answer = |view: (Traffic, Traffic)| Some((rule(&view.0, &view.1)?, view));
+        answer(near).or_else(|| answer(far))
     };
-    let (cause, sentence) = (broken(signs, &signs.traffic.latest(signs.now)))
-        .or_else(|| silent(signs))
-        .or_else(|| slower(signs))
-        .or_else(|| in_either_view(&other_work))
-        .or_else(|| queueing(signs, &recent, &usual))
-        .or_else(|| in_either_view(&|recent, usual| busier(signs, recent, usual)))
-        .or_else(|| in_either_view(&perhaps_changed))
-        .unwrap_or_else(|| as_usual(signs));
+    let ((cause, sentence), (recent, usual)) = in_near(broken(signs, &latest))
+        .or_else(|| in_near(silent(signs).or_else(|| slower(signs))))
+        .or_else(|| in_either(&longer_prompts))
+        .or_else(|| in_either(&lost_cache_hits))
+        .or_else(|| in_near(queueing(signs, &near.0, &near.1)))
+        .or_else(|| in_either(&|recent, usual| busier(signs, recent, usual)))
+        .or_else(|| in_near(perhaps_failing(&latest, &far.0)))
+        .or_else(|| in_near(perhaps_changed(&near.0, &near.1, CHANGE * CHANGE)))
+        .or_else(|| perhaps_changed(&far.0, &far.1, CHANGE).map(|answer| (answer, far)))
+        .unwrap_or_else(|| (as_usual(signs), near));
     Diagnosis {
         cause,
         sentence,
@@ -57,8 +67,8 @@ pub(in crate::engine) fn diagnose(signs: &Signs<'_>) -> Diagnosis {
         for_seconds: 0.0,
         decode: signs.decode,
         prefill: signs.prefill,
-        waiting_seconds: recent.waiting.mean(),
-        prefill_seconds: recent.prefill.mean(),
+        waiting_seconds: near.0.waiting.mean(),
+        prefill_seconds: near.0.prefill.mean(),
     }
 }
 
@@ -111,7 +121,7 @@ fn slower(signs: &Signs<'_>) -> Option<Answer> {
             loss(prefill)
         );
         (Cause::Unknown, sentence)
-    } else if decode.low_readings + prefill.low_readings > 0 {
+    } else if decode.is_low() || prefill.is_low() {
         (
             Cause::Unknown,
             "The engine's steps look slower than usual, but not yet for long enough to be sure."
@@ -122,14 +132,14 @@ fn slower(signs: &Signs<'_>) -> Option<Answer> {
     })
 }
 
-fn other_work(recent: &Traffic, usual: &Traffic) -> Option<Answer> {
+fn longer_prompts(recent: &Traffic, usual: &Traffic) -> Option<Answer> {
     let growth = (recent.log_prompts.mean()? - usual.log_prompts.mean()?).exp();
-    if growth >= CHANGE && recent.log_prompts.deviations_above(usual.log_prompts) > DEVIATIONS {
-        return Some((
-            Cause::LongerPrompts,
-            format!("Prompts are {growth:.1} times as long as usual."),
-        ));
-    }
+    let deviations = recent.log_prompts.deviations_above(usual.log_prompts);
+    let sentence = format!("Prompts are {growth:.1} times as long as usual.");
+    (growth >= CHANGE && deviations > PROMPT_DEVIATIONS).then_some((Cause::LongerPrompts, sentence))
+}
+
+fn lost_cache_hits(recent: &Traffic, usual: &Traffic) -> Option<Answer> {
     let (now, before) = (recent.cached.mean()?, usual.cached.mean()?);
     let lost = before >= 0.1
         && now < before / 2.0
@@ -147,7 +157,9 @@ fn other_work(recent: &Traffic, usual: &Traffic) -> Option<Answer> {
 
 fn queueing(signs: &Signs<'_>, recent: &Traffic, usual: &Traffic) -> Option<Answer> {
     // Requests that arrive in bunches wait for each other even on an engine with room to spare.
-    let bunched = (usual.waiting.mean().map(|wait| LONGER_WAIT * wait))
+    let prefills = recent.prefill.mean().zip(usual.prefill.mean());
+    let longer = prefills.map_or(1.0, |(now, before)| (now / before).max(1.0));
+    let bunched = (usual.waiting.mean().map(|wait| LONGER_WAIT * longer * wait))
         .into_iter()
         .chain(
             recent
@@ -194,7 +206,7 @@ fn busier(signs: &Signs<'_>, recent: &Traffic, usual: &Traffic) -> Option<Answer
     let longer = answers.map_or(1.0, |(now, before)| (now - before).exp());
     let bunching = (usual.arrivals.variance() / usual.arrivals.mean()?).max(1.0);
     let chance = (bunching * expected * (1.0 + recent.seconds / usual.seconds)).sqrt();
-    let more = if arrived >= CHANGE * expected && arrived - expected > DEVIATIONS * chance {
+    let more = if arrived >= CHANGE * expected && arrived - expected > RATE_DEVIATIONS * chance {
         format!(
             "{:.1} times as many requests arrive as usual",
             arrived / expected
@@ -217,10 +229,23 @@ fn busier(signs: &Signs<'_>, recent: &Traffic, usual: &Traffic) -> Option<Answer
     ))
 }
 
+/// Among few requests, one or two failures may be a tenth of all.
+fn perhaps_failing(latest: &Traffic, further_back: &Traffic) -> Option<Answer> {
+    let failed = match latest.failed.count < ENOUGH_ENDED {
+        true => further_back.failed,
+        false => latest.failed,
+    };
+    let sentence = format!(
+        "{} of the last {} requests failed, which is too few to be sure that the engine is failing.",
+        failed.sum, failed.count
+    );
+    (failed.mean()? >= FAILING_SHARE / 2.0).then_some((Cause::Unknown, sentence))
+}
+
 /// A change that would count, were there enough requests to be sure of it.
-fn perhaps_changed(recent: &Traffic, usual: &Traffic) -> Option<Answer> {
+fn perhaps_changed(recent: &Traffic, usual: &Traffic, factor: f64) -> Option<Answer> {
     let prompts = (recent.log_prompts.mean()? - usual.log_prompts.mean()?).exp();
-    let changed = prompts.max(rate(recent)? / rate(usual)?) >= 1.2 * CHANGE;
+    let changed = prompts.max(rate(recent)? / rate(usual)?) >= factor;
     let sentence =
         "The traffic looks heavier than usual, but there are too few requests to be sure.";
     changed.then(|| (Cause::Unknown, sentence.into()))

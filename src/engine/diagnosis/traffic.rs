@@ -11,6 +11,10 @@ const RECENT: usize = 4;
 /// With fewer recent requests than this, so many earlier readings may join them.
 const ENOUGH_REQUESTS: f64 = 150.0;
 const EARLIER: usize = 5;
+/// So many ended requests show the share that fails.
+pub(super) const ENOUGH_ENDED: f64 = 20.0;
+/// Fewer may be one quiet spell, beside which all later traffic would be busier.
+const LEAST_USUAL_REQUESTS: f64 = 60.0;
 /// A lasting change becomes usual over about this many readings.
 const MEMORY: f64 = 60.0;
 
@@ -172,7 +176,7 @@ impl TrafficHistory {
         self.usual.add(usual, 1.0 - 1.0 / MEMORY);
         // A short history must not take a change for usual any sooner than a long one.
         let filled = usual.seconds / (past.seconds * MEMORY);
-        let weight = if as_usual || usual.seconds == 0.0 {
+        let weight = if as_usual || usual.log_prompts.count < LEAST_USUAL_REQUESTS {
             1.0
         } else {
             filled.min(1.0)
@@ -200,7 +204,7 @@ impl TrafficHistory {
 
     /// For what needs few requests to show, and should clear soon.
     pub(super) fn latest(&self, now: f64) -> Traffic {
-        let enough = |traffic: &Traffic| traffic.failed.count >= 20.0;
+        let enough = |traffic: &Traffic| traffic.failed.count >= ENOUGH_ENDED;
         (1..RECENT)
             .map(|readings| self.last(readings, now))
             .find(enough)
