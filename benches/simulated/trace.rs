@@ -81,12 +81,15 @@ impl Trace {
         }
     }
 
-    /// From the first half, but not the start, where the cache is cold: a short run that came round
-    /// to it would truly lose its cache hits.
-    pub fn warm_arrivals(&self, seed: u64) -> Arrivals<'_> {
-        let mut arrivals = self.arrivals(seed);
-        arrivals.next = (arrivals.rng).usize(self.rows.len() / 20..self.rows.len() / 2);
-        arrivals
+    /// The same requests in a random order, with those that arrive at one instant kept together.
+    /// A trace's own rate, lengths and cache hits drift by as much as the changes that are staged.
+    pub fn without_drift(&self) -> Self {
+        let mut bunches: Vec<_> = self.rows.chunk_by(|_, next| next.0 == 0.0).collect();
+        Rng::with_seed(0).shuffle(&mut bunches);
+        Self {
+            name: self.name.clone(),
+            rows: bunches.concat(),
+        }
     }
 }
 

@@ -17,6 +17,10 @@ pub fn stage(case: &Case<'_>, profile: &Profile, each: u64) -> Answers {
     if each == 0 {
         return answers;
     }
+    let case = &Case {
+        trace: &case.trace.without_drift(),
+        ..case.clone()
+    };
     let capacity = case.capacity(&Mix::default());
     let has_cache = case.capacity(&Mix {
         cache_hits: 0.0,
@@ -42,10 +46,7 @@ pub fn stage(case: &Case<'_>, profile: &Profile, each: u64) -> Answers {
 }
 
 fn answer(case: &Case<'_>, profile: &Profile, capacity: f64, cause: Cause, seed: u64) -> Cause {
-    let (mut replica, mut arrivals) = (
-        Replica::new(&case.setup, seed),
-        case.trace.warm_arrivals(!seed),
-    );
+    let (mut replica, mut arrivals) = (Replica::new(&case.setup, seed), case.trace.arrivals(!seed));
     replica.metrics.monitor().adopt(profile.clone());
     let (mut rate, mut mix) = (0.2 * capacity, Mix::default());
     replica.serve(1200.0, rate, &mut arrivals, &mix);

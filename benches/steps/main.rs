@@ -57,6 +57,7 @@ struct Arguments {
 }
 
 /// One trace on one engine.
+#[derive(Clone)]
 pub struct Case<'a> {
     pub name: String,
     pub trace: &'a Trace,
