@@ -14,8 +14,8 @@ use tokio::runtime::Runtime;
 use toktach::{sim, tls};
 
 use crate::engines::Script;
-use crate::run::{Ran, toktach};
-use crate::support::{self, Sidecar, Signal, wait_for};
+use crate::run::{run, toktach};
+use crate::support::{self, AssertText, Ran, Sidecar, Signal, wait_for};
 
 const DROPPED: &str = "toktach_request_log_dropped_lines_total";
 
@@ -29,7 +29,7 @@ fn simulator() -> (Runtime, sim::Server) {
 
 fn bench(url: &str, flags: &str) -> Ran {
     let arguments = format!("bench --url {url} --warmup 0 --tokenizer none --format json {flags}");
-    toktach(&arguments).output().unwrap().into()
+    run(&arguments)
 }
 
 /// Short requests, whose speed does not matter.
@@ -122,15 +122,11 @@ fn a_report_agrees_with_the_metrics_of_the_same_run() {
     wait_for_lines(&log, 16);
     sidecar.wait_for_metric("toktach_requests_total", &[], 16.0);
 
-    let report = Ran::from(
-        toktach(&format!(
-            "report {} --by header:x-tenant --format json",
-            log.display()
-        ))
-        .output()
-        .unwrap(),
-    )
-    .json();
+    let arguments = format!(
+        "report {} --by header:x-tenant --format json",
+        log.display()
+    );
+    let report = run(&arguments).json();
     let rows = report["rows"].as_array().unwrap();
     assert_eq!(
         rows.iter().map(|row| &row["ok"]).collect::<Vec<_>>(),
@@ -190,18 +186,9 @@ fn a_report_agrees_with_the_metrics_of_the_same_run() {
 
 #[test]
 fn a_credential_header_stops_start_up() {
-    let ran = Ran::from(
-        toktach(
-            "check --upstream 127.0.0.1:1 --request-log - --log-headers x-tenant,Authorization",
-        )
-        .output()
-        .unwrap(),
-    );
-    assert!(
-        ran.code != 0 && ran.err.contains("credential"),
-        "{}",
-        ran.err
-    );
+    let ran =
+        run("check --upstream 127.0.0.1:1 --request-log - --log-headers x-tenant,Authorization");
+    ran.exited(2).assert_contains("credential");
 }
 
 #[test]
@@ -311,35 +298,16 @@ fn the_key_goes_over_verified_tls_and_is_never_printed() {
         })
     });
     let run = |flags: &str| {
-        let mut command = toktach(&format!(
-            "bench --url {url} --model m --tokenizer none {flags}"
-        ));
-        Ran::from(
-            command
-                .env("TOKTACH_API_KEY", "sk-hunter2")
-                .output()
-                .unwrap(),
-        )
+        let arguments = format!("bench --url {url} --model m --tokenizer none {flags}");
+        Ran::of(toktach(&arguments).env("TOKTACH_API_KEY", "sk-hunter2"))
     };
-    let untrusted = run("");
-    assert!(
-        untrusted.code == 1 && untrusted.err.contains("certificate"),
-        "{}",
-        untrusted.err
-    );
-    let trusted = run(&format!("--ca {}", ca.display()));
-    assert!(
-        trusted.err.contains("401 Unauthorized: [key] is wrong"),
-        "{}",
-        trusted.err
-    );
+    run("").exited(1).assert_contains("certificate");
+    let trusted = run(&format!("--ca {}", ca.display())).err;
+    trusted.assert_contains("401 Unauthorized: [key] is wrong");
     let [first, second] = server.join().unwrap();
-    assert!(
-        first.is_none()
-            && second
-                .unwrap()
-                .contains("authorization: Bearer sk-hunter2\r\n")
-    );
+    assert!(first.is_none());
+    let head = second.unwrap();
+    head.assert_contains("authorization: Bearer sk-hunter2\r\n");
 }
 
 #[test]
@@ -369,20 +337,13 @@ fn https_goes_through_the_proxy_unless_no_proxy_names_the_host() {
             ("HTTPS_PROXY", format!("http://me:hunter2@{proxy_address}")),
             ("NO_PROXY", String::from(no_proxy)),
         ];
-        Ran::from(toktach(&flags).envs(variables).output().unwrap())
+        Ran::of(toktach(&flags).envs(variables))
     };
-    let direct = run("127.0.0.1");
-    assert!(
-        direct.code == 1 && !direct.err.contains("proxy"),
-        "{}",
-        direct.err
-    );
+    run("127.0.0.1").exited(1).assert_lacks("proxy");
     assert_eq!(run("").code, 0);
     let head = server.join().unwrap();
-    assert!(
-        head.starts_with(&format!("CONNECT {address} ")) && head.contains("Basic bWU6aHVudGVyMg=="),
-        "{head}"
-    );
+    assert!(head.starts_with(&format!("CONNECT {address} ")), "{head}");
+    head.assert_contains("Basic bWU6aHVudGVyMg==");
     let gone = run("").err;
     assert!(
         gone.contains("of HTTPS_PROXY") && !gone.contains("hunter2"),

@@ -4,6 +4,7 @@ use serde_json::{Map, Value, json};
 
 use crate::report::{lines, log};
 use crate::run::{fixture, report};
+use crate::support::AssertText;
 
 const FLAGS: &str = "--by header:x-tenant --format json";
 
@@ -132,18 +133,11 @@ fn a_report_that_could_not_read_most_lines_fails_and_has_no_verdict() {
         |n| json!({"input_tokens": if n < 40 { 1000.0 } else { 0.5 }}),
     );
     let ran = report("", &log);
-    assert!(
-        ran.code == 1 && ran.out.contains("40 requests") && ran.out.contains("most of the lines"),
-        "{}",
-        ran.out
-    );
-    let ran = report(
-        &format!("--baseline {}", fixture("report-v1.json").display()),
-        &log,
-    );
-    assert!(
-        ran.code == 1 && ran.out.contains("NO VERDICT"),
-        "{}",
-        ran.out
-    );
+    ran.exited(1);
+    ran.out.assert_contains("40 requests");
+    ran.out.assert_contains("most of the lines");
+    let baseline = fixture("report-v1.json");
+    let ran = report(&format!("--baseline {}", baseline.display()), &log);
+    ran.exited(1);
+    ran.out.assert_contains("NO VERDICT");
 }

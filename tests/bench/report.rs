@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use toktach::export::request_log::Line;
 use unicode_width::UnicodeWidthStr;
 
-use crate::run::{Ran, csv_records, fixture, report, table, toktach, unwrapped};
+use crate::run::{csv_records, fixture, report, run, table, toktach, unwrapped};
+use crate::support::{AssertText, Ran};
 
 pub fn log() -> String {
     fs::read_to_string(fixture("requests-v1.jsonl")).unwrap()
@@ -205,28 +206,17 @@ fn torn_and_foreign_lines_are_warnings_with_their_numbers() {
 fn a_gzip_file_that_is_cut_short_gives_what_it_has() {
     let whole = gzip(lines(2000, |n| json!({"request_id": n.to_string()})).as_bytes());
     let ran = report("--format json", &whole[..whole.len() / 2]);
-    assert!(
-        ran.code == 0 && ran.err.contains("cut short"),
-        "{}",
-        ran.err
-    );
+    ran.exited(0).assert_contains("cut short");
     assert!(ran.json()["rows"][0]["requests"].as_u64() > Some(500));
 }
 
 #[test]
 fn what_is_no_log_is_an_error_that_does_not_flood() {
     let ran = report("", "text\n".repeat(1000));
-    assert!(
-        ran.code == 1 && ran.err.contains("found no requests") && ran.err.lines().count() < 30,
-        "{}",
-        ran.err
-    );
-    let ran = Ran::from(toktach("report absent.log").output().unwrap());
-    assert!(
-        ran.code == 1 && ran.err.contains("absent.log"),
-        "{}",
-        ran.err
-    );
+    ran.exited(1).assert_contains("found no requests");
+    assert!(ran.err.lines().count() < 30, "{}", ran.err);
+    let ran = run("report absent.log");
+    ran.exited(1).assert_contains("absent.log");
 }
 
 #[test]
@@ -337,12 +327,8 @@ fn real_traffic_is_gated_like_for_like() {
         ),
     ] {
         let ran = report(flags, log);
-        let text = unwrapped(&(ran.out + &ran.err));
-        assert!(
-            ran.code == code && text.contains(said),
-            "{said}: {} {text}",
-            ran.code
-        );
+        ran.exited(code);
+        unwrapped(&(ran.out + &ran.err)).assert_contains(said);
     }
 }
 
@@ -376,12 +362,8 @@ fn a_canary_whose_clients_gave_up_does_not_pass() {
     ] {
         for flags in ["", "--max-failed 0%", "--max-failed 50%"] {
             let ran = judge(flags, &(served.clone() + &lost));
-            assert!(
-                ran.code == 1
-                    && unwrapped(&ran.out).contains("507 of 903 requests failed or were abandoned"),
-                "{}",
-                ran.out
-            );
+            ran.exited(1);
+            unwrapped(&ran.out).assert_contains("507 of 903 requests failed or were abandoned");
         }
     }
     let impatient = served.clone() + &left(40, true, None, None, 0.5);
@@ -431,12 +413,8 @@ fn a_line_that_names_no_instance_has_that_of_its_prefix_or_file() {
     for (name, text) in [("a.log", &line), ("a.log.1", &line), ("b.log", &prefixed)] {
         fs::write(folder.path().join(name), text).unwrap();
     }
-    let ran = Ran::from(
-        toktach("report a.log a.log.1 b.log --by instance --format csv")
-            .current_dir(&folder)
-            .output()
-            .unwrap(),
-    );
+    let mut command = toktach("report a.log a.log.1 b.log --by instance --format csv");
+    let ran = Ran::of(command.current_dir(&folder));
     let rows: Vec<_> = csv_records(&ran.out)
         .iter()
         .map(|row| format!("{} {}", row["by:instance"], row["requests"]))

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::future;
 use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
-use std::process::{self, Output, Stdio};
+use std::process::{self, Stdio};
 
 use clap::Parser;
 use serde_json::Value;
 use toktach::tools::Exit;
 use toktach::tools::bench::{BenchArgs, Transport, bench_over};
+
+use crate::support::Ran;
 
 #[derive(Parser)]
 struct Command {
@@ -108,29 +110,6 @@ pub fn unwrapped(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-/// What the real binary printed.
-pub struct Ran {
-    pub code: i32,
-    pub out: String,
-    pub err: String,
-}
-
-impl Ran {
-    pub fn json(&self) -> Value {
-        serde_json::from_str(&self.out).unwrap_or_else(|error| panic!("{error}: {}", self.err))
-    }
-}
-
-impl From<Output> for Ran {
-    fn from(output: Output) -> Self {
-        Self {
-            code: output.status.code().unwrap(),
-            out: String::from_utf8(output.stdout).unwrap(),
-            err: String::from_utf8(output.stderr).unwrap(),
-        }
-    }
-}
-
 pub fn toktach(arguments: &str) -> process::Command {
     let mut command = crate::support::toktach();
     command.args(arguments.split_whitespace());
@@ -138,14 +117,14 @@ pub fn toktach(arguments: &str) -> process::Command {
     command
 }
 
+pub fn run(arguments: &str) -> Ran {
+    Ran::of(&mut toktach(arguments))
+}
+
 /// `report` on a log that comes through standard input.
 pub fn report(flags: &str, log: impl AsRef<[u8]>) -> Ran {
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(log.as_ref()).unwrap();
     file.rewind().unwrap();
-    toktach(&format!("report - {flags}"))
-        .stdin(file)
-        .output()
-        .unwrap()
-        .into()
+    Ran::of(toktach(&format!("report - {flags}")).stdin(file))
 }

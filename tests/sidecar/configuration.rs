@@ -6,7 +6,7 @@ use std::process::Command;
 use toktach::app::config::{Config, Sources};
 use toktach::{metrics, observe, proxy};
 
-use crate::support::toktach;
+use crate::support::{AssertText, Ran, toktach};
 
 fn load(flags: &[(&'static str, &str)]) -> Result<Config, String> {
     let mut sources = Sources::default();
@@ -29,16 +29,8 @@ fn check(
         .current_dir(folder.path())
         .args(["check", "--config", "toktach.toml"])
         .env("TOKTACH_TOKENIZER", "none");
-    let output = adjust(&mut command).output().unwrap();
-    let (out, err) = (
-        String::from_utf8(output.stdout).unwrap(),
-        String::from_utf8(output.stderr).unwrap(),
-    );
-    if output.status.success() {
-        Ok(err + &out)
-    } else {
-        Err(err)
-    }
+    let Ran { code, out, err } = Ran::of(adjust(&mut command));
+    if code == 0 { Ok(err + &out) } else { Err(err) }
 }
 
 #[test]
@@ -265,23 +257,10 @@ fn the_example_file_is_valid_with_and_without_its_comments() {
 fn a_port_in_use_stops_start_up() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap().to_string();
-    let arguments = [
-        "--upstream",
-        "engine:1",
-        "--tokenizer",
-        "none",
-        "--listen",
-        "0",
-        "--admin-listen",
-        &address,
-    ];
-    let output = toktach().args(arguments).output().unwrap();
-    let error = String::from_utf8(output.stderr).unwrap();
-    assert_eq!(output.status.code(), Some(2));
-    assert!(
-        ["--admin-listen", &address, "choose another"]
-            .iter()
-            .all(|part| error.contains(part)),
-        "{error}"
-    );
+    let arguments =
+        format!("--upstream engine:1 --tokenizer none --listen 0 --admin-listen {address}");
+    let ran = Ran::of(toktach().args(arguments.split(' ')));
+    for part in ["--admin-listen", &address, "choose another"] {
+        ran.exited(2).assert_contains(part);
+    }
 }

@@ -1,7 +1,7 @@
 //! Figures move while a stream is open.
 
 use crate::peers::{DONE, Engine, STREAM_HEADERS, chunk, request};
-use crate::support::Sidecar;
+use crate::support::{Ran, Sidecar, toktach};
 
 #[test]
 fn a_stream_shows_while_it_waits_decodes_and_hangs() {
@@ -91,15 +91,11 @@ fn only_inference_is_counted() {
 fn the_health_command_follows_the_sidecar() {
     let sidecar = Sidecar::start(&["--upstream", &Engine::start().url(), "--tokenizer", "none"]);
     let address = sidecar.admin.to_string();
-    let healthy = || {
-        crate::support::toktach()
-            .args(["health", "--ready"])
-            .env("TOKTACH_ADMIN_LISTEN", &address)
-            .output()
-            .unwrap()
-            .status
-            .success()
-    };
+    let mut health = toktach();
+    health
+        .args(["health", "--ready"])
+        .env("TOKTACH_ADMIN_LISTEN", &address);
+    let mut healthy = || Ran::of(&mut health).code == 0;
     assert!(healthy());
     drop(sidecar);
     assert!(!healthy());

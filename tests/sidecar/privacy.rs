@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use crate::peers::{Engine, request};
-use crate::support::{Sidecar, Signal, toktach};
+use crate::support::{AssertText, Ran, Sidecar, Signal, toktach};
 
 const SECRET: &str = "sesame";
 
@@ -96,11 +96,8 @@ fn check_prints_no_credential_even_when_it_fails() {
         if !text.starts_with("upstream") {
             check.args(["--upstream", "engine:8000"]);
         }
-        let output = check.output().unwrap();
-        let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-        assert!(
-            !printed.is_empty() && !printed.contains(SECRET),
-            "{printed}"
-        );
+        let Ran { out, err, .. } = Ran::of(&mut check);
+        assert!(!(out.is_empty() && err.is_empty()));
+        (out + &err).assert_lacks(SECRET);
     }
 }

@@ -5,7 +5,7 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus, Output, Stdio};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -19,6 +19,58 @@ pub fn toktach() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_toktach"));
     command.env_clear();
     command
+}
+
+/// What a command printed, and how it exited.
+pub struct Ran {
+    pub code: i32,
+    pub out: String,
+    pub err: String,
+}
+
+impl Ran {
+    pub fn of(command: &mut Command) -> Self {
+        command.output().unwrap().into()
+    }
+
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_str(&self.out).unwrap_or_else(|error| panic!("{error}: {}", self.err))
+    }
+
+    /// Checks the exit status, and gives standard error.
+    #[track_caller]
+    pub fn exited(&self, code: i32) -> &str {
+        assert_eq!(self.code, code, "{}{}", self.out, self.err);
+        &self.err
+    }
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        Self {
+            code: output.status.code().unwrap(),
+            out: String::from_utf8(output.stdout).unwrap(),
+            err: String::from_utf8(output.stderr).unwrap(),
+        }
+    }
+}
+
+/// Checks that show the whole text when they fail.
+pub trait AssertText {
+    fn assert_contains(&self, part: &str);
+    fn assert_lacks(&self, part: &str);
+}
+
+impl AssertText for str {
+    #[track_caller]
+    fn assert_contains(&self, part: &str) {
+        assert!(self.contains(part), "{part:?} is not in:\n{self}");
+    }
+
+    #[track_caller]
+    fn assert_lacks(&self, part: &str) {
+        assert!(!self.contains(part), "{part:?} is in:\n{self}");
+    }
 }
 
 /// Polls until `check` gives something.
