@@ -6,36 +6,34 @@ use serde_json::{Value, json};
 use toktach::tools::Exit;
 
 use crate::engines::{Script, Scripted};
-use crate::run::{bench, bench_error, csv_records, table, unwrapped};
+use crate::run::{
+    assert_exit, bench, bench_error, bench_json, bench_text, csv_records, table, unwrapped,
+};
+use crate::support::AssertText;
 
 const SMALL: &str = "--warmup 0 --prompt-tokens 20 --output-tokens 31";
 
 async fn run(flags: &str, engine: Scripted) -> Value {
-    bench(&format!("{SMALL} {flags} --format json"), engine)
-        .await
-        .json()
+    bench_json(&format!("{SMALL} {flags}"), engine).await
 }
 
 /// Each reply is 31 tokens at 100 tok/s.
 fn waiting(milliseconds: fn(usize) -> u64) -> Scripted {
-    Scripted::new(move |n, request| Script::tokens(request.uri().path(), 31, milliseconds(n), 10))
+    Scripted::new(move |n, request| Script::tokens(request, 31, milliseconds(n), 10))
 }
 
 #[tokio::test(start_paused = true)]
 async fn arrivals_do_not_wait_for_replies() {
     let engine = waiting(|_| 30_000);
-    run(
-        "--rate 120/min --duration 3s --arrivals even",
-        engine.clone(),
-    )
-    .await;
+    let flags = "--rate 120/min --duration 3s --arrivals even";
+    run(flags, engine.clone()).await;
     assert_eq!(engine.times(), [0.0, 0.5, 1.0, 1.5, 2.0, 2.5]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn poisson_arrivals_have_exponential_gaps_and_follow_the_seed() {
     let times = async |flags: &str| {
-        let engine = Scripted::new(|_, request| Script::tokens(request.uri().path(), 1, 1, 1));
+        let engine = Scripted::new(|_, request| Script::tokens(request, 1, 1, 1));
         run(&format!("--rate 2 {flags}"), engine.clone()).await;
         engine.times()
     };
@@ -60,12 +58,12 @@ async fn poisson_arrivals_have_exponential_gaps_and_follow_the_seed() {
 async fn goodput_counts_what_is_late_slow_or_failed_as_missed() {
     let engine = Scripted::new(|n, request| match n {
         1 => Script::error(429, "busy"),
-        2 => Script::tokens(request.uri().path(), 31, 1001, 10),
-        3 => Script::tokens(request.uri().path(), 31, 100, 51),
-        _ => Script::tokens(request.uri().path(), 31, 700, 10),
+        2 => Script::tokens(request, 31, 1001, 10),
+        3 => Script::tokens(request, 31, 100, 51),
+        _ => Script::tokens(request, 31, 700, 10),
     });
     let flags = format!("{SMALL} --rate 1 --duration 10s --arrivals even");
-    let text = bench(&flags, engine).await.text;
+    let text = bench_text(&flags, engine).await;
     assert_eq!(
         table(&text, "Load")[0][3..],
         ["10", "0.90", "0.70", "70.0%", "0.00 ms"],
@@ -77,9 +75,7 @@ async fn goodput_counts_what_is_late_slow_or_failed_as_missed() {
         ("--slo-ttft 0.5s", "0"),
         ("--slo-output-speed 101", "0"),
     ] {
-        let csv = bench(&format!("{flags} {targets} --format csv"), waiting(|_| 700))
-            .await
-            .text;
+        let csv = bench_text(&format!("{flags} {targets} --format csv"), waiting(|_| 700)).await;
         assert_eq!(csv_records(&csv)[0]["goodput_ratio"], goodput, "{targets}");
     }
 }
@@ -98,11 +94,8 @@ async fn a_request_that_is_sent_late_is_timed_from_when_it_was_due() {
     let row = &result["rows"][0];
     assert_eq!(row["send_delay_seconds"]["max"], 2.85);
     assert_eq!(row["time_to_first_token_seconds"]["max"], 2.95);
-    assert!(
-        result["notes"]
-            .to_string()
-            .contains("could not keep the rate")
-    );
+    let notes = result["notes"].to_string();
+    notes.assert_contains("could not keep the rate");
 }
 
 #[tokio::test(start_paused = true)]
@@ -116,11 +109,8 @@ async fn arrivals_stop_at_the_bound_on_open_requests() {
         ),
         (25, &json!(true))
     );
-    assert!(
-        result["notes"]
-            .to_string()
-            .contains("when 25 were open (--max-open)")
-    );
+    let notes = result["notes"].to_string();
+    notes.assert_contains("when 25 were open (--max-open)");
 }
 
 #[tokio::test(start_paused = true)]
@@ -151,13 +141,8 @@ async fn the_search_finds_the_rate_that_an_engine_can_serve_from_above_and_below
             printed.err.contains(&format!("is {met} requests/s")) && printed.exit == Exit::Success
         );
         // An overloaded trial ends early.
-        assert!(
-            result["rows"]
-                .as_array()
-                .unwrap()
-                .iter()
-                .all(|row| row["requests"].as_u64() < Some(600))
-        );
+        let rows = result["rows"].as_array().unwrap();
+        assert!(rows.iter().all(|row| row["requests"].as_u64() < Some(600)));
     }
 }
 
@@ -169,7 +154,7 @@ async fn a_search_says_when_it_found_no_edge() {
     );
 
     let flags = format!("{SMALL} --find-rate --arrivals even --duration 5s --max-open 3");
-    let text = unwrapped(&bench(&flags, waiting(|_| 100)).await.text);
+    let text = unwrapped(&bench_text(&flags, waiting(|_| 100)).await);
     assert!(
         text.contains(
             "4 requests/s met the SLO for 95% of requests, and the engine's limit was not reached"
@@ -184,10 +169,7 @@ async fn a_rate_is_compared_only_with_the_same_rate() {
     let path = folder.path().join("before.json").display().to_string();
     run(&format!("--rate 1 --save {path}"), waiting(|_| 100)).await;
     let against = |load| format!("{SMALL} {load} --baseline {path}");
-    assert_eq!(
-        bench(&against("--rate 1"), waiting(|_| 100)).await.exit,
-        Exit::Success
-    );
+    assert_exit(&against("--rate 1"), waiting(|_| 100), Exit::Success).await;
     // As fast as before, after a queue.
     let queued = bench(&against("--rate 1"), waiting(|n| 100 + n as u64 % 2 * 2000)).await;
     assert!(
@@ -195,11 +177,8 @@ async fn a_rate_is_compared_only_with_the_same_rate() {
             && unwrapped(&queued.text).contains("goodput fell by more than 10%")
     );
     for load in ["--rate 2", "--rate 1 --arrivals even", ""] {
-        assert!(
-            bench_error(&against(load), waiting(|_| 100))
-                .await
-                .contains("--rate 1 --arrivals poisson")
-        );
+        let error = bench_error(&against(load), waiting(|_| 100)).await;
+        error.assert_contains("--rate 1 --arrivals poisson");
     }
 }
 
@@ -224,17 +203,10 @@ async fn loads_that_make_no_sense_are_refused() {
 async fn the_page_draws_each_row_of_both_runs_on_each_curve() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("before.json").display().to_string();
-    run(
-        &format!("--rate 0.5,1,2 --arrivals even --save {path}"),
-        waiting(|_| 100),
-    )
-    .await;
-    let html = bench(
-        &format!("{SMALL} --rate 0.5,1,2 --arrivals even --baseline {path} --format html"),
-        waiting(|_| 300),
-    )
-    .await
-    .text;
+    let sweep = "--rate 0.5,1,2 --arrivals even";
+    run(&format!("{sweep} --save {path}"), waiting(|_| 100)).await;
+    let flags = format!("{SMALL} {sweep} --baseline {path} --format html");
+    let html = bench_text(&flags, waiting(|_| 300)).await;
     assert_eq!(html.matches("</title></circle>").count(), 4 * 2 * 3);
     for point in [
         "m, prompt 20: 300 ms at 0.5 (arrivals per second)",

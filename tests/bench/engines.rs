@@ -22,18 +22,14 @@ pub struct Script {
 
 impl Script {
     /// The reference stream: 256 tokens, 5 ms apart, after 250 ms.
-    pub fn reference(path: &str) -> Self {
-        Self::tokens(path, 256, 250, 5)
+    pub fn reference(request: &Request<Value>) -> Self {
+        Self::tokens(request, 256, 250, 5)
     }
 
-    /// In the API of `path`, with the engine's counts.
-    pub fn tokens(path: &str, count: u64, wait: u64, gap: u64) -> Self {
-        let sse = |events: &[Value]| {
-            events
-                .iter()
-                .map(|event| format!("data: {event}\n\n"))
-                .collect::<String>()
-        };
+    /// In the request's API, with the engine's counts.
+    pub fn tokens(request: &Request<Value>, count: u64, wait: u64, gap: u64) -> Self {
+        let path = request.uri().path();
+        let sse = |event: Value| format!("data: {event}\n\n");
         let mut content_type = "text/event-stream";
         let (token, end) = match path {
             "/api/chat" | "/api/generate" => {
@@ -50,19 +46,18 @@ impl Script {
                 (format!("{text}\n"), format!("{end}\n"))
             }
             "/v1/messages" => (
-                sse(&[
+                sse(
                     json!({"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": " tea"}}),
-                ]),
-                sse(&[
+                ),
+                sse(
                     json!({"type": "message_delta", "delta": {"stop_reason": "max_tokens"}, "usage": {"input_tokens": 1000, "output_tokens": count}}),
-                    json!({"type": "message_stop"}),
-                ]),
+                ) + &sse(json!({"type": "message_stop"})),
             ),
             "/v1/responses" => (
-                sse(&[json!({"type": "response.output_text.delta", "delta": " tea"})]),
-                sse(&[
+                sse(json!({"type": "response.output_text.delta", "delta": " tea"})),
+                sse(
                     json!({"type": "response.completed", "response": {"usage": {"input_tokens": 1000, "output_tokens": count}}}),
-                ]),
+                ),
             ),
             _ => {
                 let choice = if path == "/v1/completions" {
@@ -72,8 +67,8 @@ impl Script {
                 };
                 let end = json!({"choices": [{"finish_reason": "length"}], "usage": {"prompt_tokens": 1000, "completion_tokens": count}});
                 (
-                    sse(&[json!({"choices": [choice]})]),
-                    sse(&[end]) + "data: [DONE]\n\n",
+                    sse(json!({"choices": [choice]})),
+                    sse(end) + "data: [DONE]\n\n",
                 )
             }
         };
@@ -90,10 +85,14 @@ impl Script {
 
     pub fn error(status: u16, message: &str) -> Self {
         let body = json!({"error": {"message": message}}).to_string();
+        Self::whole(status, "application/json", &body)
+    }
+
+    pub fn whole(status: u16, content_type: &'static str, body: &str) -> Self {
         Self {
             status,
-            content_type: "application/json",
-            writes: vec![(1, body)],
+            content_type,
+            writes: vec![(1, body.into())],
         }
     }
 
@@ -129,12 +128,12 @@ impl Scripted {
     }
 
     pub fn reference() -> Self {
-        Self::new(|_, request| Script::reference(request.uri().path()))
+        Self::new(|_, request| Script::reference(request))
     }
 
     /// The reference stream, with these gaps in turn.
     pub fn with_gaps(gaps: &'static [u64]) -> Self {
-        Self::new(|n, request| Script::tokens(request.uri().path(), 256, 250, gaps[n % gaps.len()]))
+        Self::new(|n, request| Script::tokens(request, 256, 250, gaps[n % gaps.len()]))
     }
 
     /// When each request arrived, in seconds after the first.
@@ -154,12 +153,7 @@ impl Scripted {
             let mut free_at = free_at.lock();
             let queued = free_at.saturating_duration_since(Instant::now());
             *free_at = Instant::now() + queued + Duration::from_millis(400);
-            Script::tokens(
-                request.uri().path(),
-                31,
-                queued.as_millis() as u64 + 100,
-                10,
-            )
+            Script::tokens(request, 31, queued.as_millis() as u64 + 100, 10)
         })
     }
 
@@ -196,10 +190,8 @@ impl Simulated {
                     None => work_arrived.notified().await,
                     Some(length) => {
                         // tokio's timer counts whole milliseconds, and would round every step up.
-                        sleep(Duration::from_millis(
-                            (length.as_secs_f64() * 1000.0).round() as u64,
-                        ))
-                        .await;
+                        let milliseconds = (length.as_secs_f64() * 1000.0).round();
+                        sleep(Duration::from_millis(milliseconds as u64)).await;
                         engine
                             .lock()
                             .end_step(|client, progress| client.send(progress).is_ok());

@@ -9,7 +9,10 @@ use toktach::tools::Exit;
 use toktach::tools::bench::Transport;
 
 use crate::engines::{Script, Scripted, Simulated};
-use crate::run::{bench, bench_error, csv_records, fixture, report, table, try_bench, unwrapped};
+use crate::run::{
+    assert_exit, bench, bench_error, bench_text, csv_records, fixture, report, table, try_bench,
+    unwrapped,
+};
 
 /// Saves a run, and gives the flags that repeat it against that baseline.
 async fn baseline(flags: &str, engine: impl Transport) -> (TempDir, String) {
@@ -21,24 +24,15 @@ async fn baseline(flags: &str, engine: impl Transport) -> (TempDir, String) {
 
 #[tokio::test(start_paused = true)]
 async fn the_simulator_passes_against_itself_and_fails_when_15_percent_slower() {
-    let (_folder, flags) = baseline(
-        "--output-tokens 128 --concurrency 1,4",
-        Simulated::start(1, 1.0),
-    )
-    .await;
+    let workload = "--output-tokens 128 --concurrency 1,4";
+    let (_folder, flags) = baseline(workload, Simulated::start(1, 1.0)).await;
     for seed in [1, 2, 3] {
-        assert_eq!(
-            bench(&flags, Simulated::start(seed, 1.0)).await.exit,
-            Exit::Success
-        );
+        assert_exit(&flags, Simulated::start(seed, 1.0), Exit::Success).await;
     }
     // Steps 15% longer, and a speed 15% lower.
     for slowdown in [1.15, 1.0 / 0.85] {
-        let printed = bench(
-            &format!("{flags} --format json"),
-            Simulated::start(4, slowdown),
-        )
-        .await;
+        let slower = Simulated::start(4, slowdown);
+        let printed = bench(&format!("{flags} --format json"), slower).await;
         assert_eq!(printed.exit, Exit::Regression);
         let change = &printed.json()["comparison"]["changes"][0];
         let [low, high] = [0, 1].map(|end| change["confidence_interval_95"][end].as_f64().unwrap());
@@ -52,14 +46,9 @@ async fn the_simulator_passes_against_itself_and_fails_when_15_percent_slower() 
 #[tokio::test(start_paused = true)]
 async fn every_format_shows_the_change_and_its_interval() {
     let (_folder, flags) = baseline("", Scripted::reference()).await;
-    let print = async |format| {
-        bench(
-            &format!("{flags} --format {format}"),
-            Scripted::with_gaps(&[10]),
-        )
-        .await
-        .text
-    };
+    let slower = Scripted::with_gaps(&[10]);
+    let print =
+        async |format| bench_text(&format!("{flags} --format {format}"), slower.clone()).await;
     let row = [
         "1",
         "1000",
@@ -92,62 +81,33 @@ async fn every_format_shows_the_change_and_its_interval() {
 #[tokio::test(start_paused = true)]
 async fn the_threshold_decides_and_faster_always_passes() {
     let (_folder, flags) = baseline("", Scripted::with_gaps(&[19])).await;
-    assert_eq!(
-        bench(&flags, Scripted::with_gaps(&[20])).await.exit,
-        Exit::Success
-    );
-    assert_eq!(
-        bench(
-            &format!("{flags} --threshold 4%"),
-            Scripted::with_gaps(&[20])
-        )
-        .await
-        .exit,
-        Exit::Regression
-    );
-    assert_eq!(
-        bench(&flags, Scripted::with_gaps(&[5])).await.exit,
-        Exit::Success
-    );
+    assert_exit(&flags, Scripted::with_gaps(&[20]), Exit::Success).await;
+    let strict = format!("{flags} --threshold 4%");
+    assert_exit(&strict, Scripted::with_gaps(&[20]), Exit::Regression).await;
+    assert_exit(&flags, Scripted::with_gaps(&[5]), Exit::Success).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_fall_within_the_noise_is_neither_pass_nor_regression() {
     let (_folder, flags) = baseline("", Scripted::reference()).await;
-    assert_eq!(
-        bench(&flags, Scripted::with_gaps(&[3, 6, 6, 6, 12]))
-            .await
-            .exit,
-        Exit::Inconclusive
-    );
+    let noisy = Scripted::with_gaps(&[3, 6, 6, 6, 12]);
+    assert_exit(&flags, noisy, Exit::Inconclusive).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn ttft_is_judged_only_when_asked() {
     let (_folder, flags) = baseline("", Scripted::reference()).await;
-    let late = Scripted::new(|_, request| Script::tokens(request.uri().path(), 256, 500, 5));
-    assert_eq!(bench(&flags, late.clone()).await.exit, Exit::Success);
-    assert_eq!(
-        bench(&format!("{flags} --ttft-threshold 50%"), late)
-            .await
-            .exit,
-        Exit::Regression
-    );
+    let late = Scripted::new(|_, request| Script::tokens(request, 256, 500, 5));
+    assert_exit(&flags, late.clone(), Exit::Success).await;
+    let asked = format!("{flags} --ttft-threshold 50%");
+    assert_exit(&asked, late, Exit::Regression).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn endpoints_meet_their_own_rows_in_any_order() {
-    let engine = Scripted::new(|_, request| {
-        Script::tokens(
-            request.uri().path(),
-            256,
-            250,
-            if request.uri().host() == Some("slow") {
-                20
-            } else {
-                5
-            },
-        )
+    let engine = Scripted::new(|_, request| match request.uri().host() {
+        Some("slow") => Script::tokens(request, 256, 250, 20),
+        _ => Script::reference(request),
     });
     let (_folder, flags) = baseline("--url fast --url slow", engine.clone()).await;
     for urls in [
@@ -155,14 +115,8 @@ async fn endpoints_meet_their_own_rows_in_any_order() {
         "--url slow",
         "--url slow --url new",
     ] {
-        let printed = bench(
-            &format!(
-                "{} --format json",
-                flags.replace("--url fast --url slow", urls)
-            ),
-            engine.clone(),
-        )
-        .await;
+        let flags = flags.replace("--url fast --url slow", urls) + " --format json";
+        let printed = bench(&flags, engine.clone()).await;
         assert_eq!(printed.exit, Exit::Success);
         assert_eq!(printed.json()["comparison"]["changes"][0]["baseline"], 50.0);
     }
@@ -192,17 +146,12 @@ async fn another_workload_is_refused_before_it_runs() {
 async fn a_run_that_cannot_be_judged_does_not_pass() {
     let (_folder, flags) = baseline("", Scripted::reference()).await;
     let flaky = || {
-        Scripted::new(|n, request| {
-            if n == 2 {
-                Script::error(500, "oops")
-            } else {
-                Script::reference(request.uri().path())
-            }
+        Scripted::new(|n, request| match n {
+            2 => Script::error(500, "oops"),
+            _ => Script::reference(request),
         })
     };
-    let short = |count| {
-        Scripted::new(move |_, request| Script::tokens(request.uri().path(), count, 250, 5))
-    };
+    let short = |count| Scripted::new(move |_, request| Script::tokens(request, count, 250, 5));
     for (other, engine, cause) in [
         ("--runs 10", flaky(), "1 of 10 requests failed"),
         ("--runs 4", Scripted::reference(), "needs 5 samples"),
@@ -218,12 +167,8 @@ async fn a_run_that_cannot_be_judged_does_not_pass() {
         assert_eq!(printed.exit, Exit::Error);
         assert!(unwrapped(&printed.text).contains(cause), "{}", printed.text);
     }
-    assert_eq!(
-        bench(&format!("{flags} --runs 10 --max-failed 10%"), flaky())
-            .await
-            .exit,
-        Exit::Success
-    );
+    let lenient = format!("{flags} --runs 10 --max-failed 10%");
+    assert_exit(&lenient, flaky(), Exit::Success).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -235,17 +180,12 @@ async fn version_1_of_a_result_stays_a_baseline_and_keeps_its_fields() {
     );
     let printed = bench(&flags, Scripted::reference()).await;
     assert_eq!(printed.exit, Exit::Success);
-    let (stored, result): (Value, _) = (
-        serde_json::from_slice(&fs::read(path).unwrap()).unwrap(),
-        printed.json(),
-    );
+    let stored: Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
+    let result = printed.json();
     for (name, value) in stored["rows"][0].as_object().unwrap() {
         assert_eq!(result["rows"][0].get(name), Some(value), "{name}");
     }
-    assert_eq!(
-        bench(&flags, Scripted::with_gaps(&[6])).await.exit,
-        Exit::Regression
-    );
+    assert_exit(&flags, Scripted::with_gaps(&[6]), Exit::Regression).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -260,10 +200,7 @@ async fn a_baseline_is_read_however_it_was_saved_or_refused_by_its_cause() {
         windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
     ] {
         fs::write(&path, bytes).unwrap();
-        assert_eq!(
-            bench(&flags, Scripted::reference()).await.exit,
-            Exit::Success
-        );
+        assert_exit(&flags, Scripted::reference(), Exit::Success).await;
     }
     for (content, cause) in [
         (String::new(), "is empty"),

@@ -8,6 +8,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::thread;
 
+use http::Request;
 use rustix::process::{Pid, kill_process};
 use serde_json::Value;
 use tokio::runtime::Runtime;
@@ -246,7 +247,10 @@ fn ctrl_c_prints_what_had_finished() {
         listener.local_addr().unwrap()
     );
     let mut child = toktach(&arguments).spawn().unwrap();
-    for script in [Script::reference("/"), Script::error(500, "counted")] {
+    for script in [
+        Script::reference(&Request::default()),
+        Script::error(500, "counted"),
+    ] {
         let mut socket = accept(&listener);
         read_request(&mut socket).unwrap();
         answer(&mut socket, script);
@@ -325,7 +329,7 @@ fn https_goes_through_the_proxy_unless_no_proxy_names_the_host() {
         let mut socket =
             rustls::StreamOwned::new(rustls::ServerConnection::new(config).unwrap(), socket);
         read_request(&mut socket).unwrap();
-        answer(&mut socket, Script::reference("/"));
+        answer(&mut socket, Script::reference(&Request::default()));
         head
     });
     let run = |no_proxy| {

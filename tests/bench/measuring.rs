@@ -8,7 +8,11 @@ use serde_json::{Value, json};
 use toktach::tools::Exit;
 
 use crate::engines::{Script, Scripted, Simulated};
-use crate::run::{bench, bench_error, csv_records, table, try_bench, unwrapped};
+use crate::run::{
+    assert_exit, bench, bench_error, bench_json, bench_text, csv_records, table, try_bench,
+    unwrapped,
+};
+use crate::support::AssertText;
 
 fn median(row: &Value, figure: &str) -> f64 {
     row[figure]["median"].as_f64().unwrap()
@@ -17,11 +21,8 @@ fn median(row: &Value, figure: &str) -> f64 {
 #[tokio::test(start_paused = true)]
 async fn the_reference_stream_is_200_and_168_in_every_format() {
     let print = async |format| {
-        bench(
-            &format!("--output-tokens 256 --format {format}"),
-            Scripted::reference(),
-        )
-        .await
+        let flags = format!("--output-tokens 256 --format {format}");
+        bench(&flags, Scripted::reference()).await
     };
 
     let text = print("table").await.text;
@@ -62,9 +63,7 @@ async fn the_reference_stream_is_200_and_168_in_every_format() {
 async fn every_format_says_what_a_speed_claim_must() {
     let facts = "--model llama-8b --engine vllm-0.35 --hardware H100 --precision FP8 --runs 1";
     for format in ["table", "json", "csv", "markdown"] {
-        let text = bench(&format!("{facts} --format {format}"), Scripted::reference())
-            .await
-            .text;
+        let text = bench_text(&format!("{facts} --format {format}"), Scripted::reference()).await;
         for said in [
             "TTFT excluded",
             "aggregate",
@@ -94,9 +93,7 @@ async fn every_api_gives_the_same_speed_side_by_side() {
     let urls = routes
         .map(|route| format!("--url engine.test:1{route}"))
         .join(" ");
-    let text = bench(&format!("{urls} --runs 1"), Scripted::reference())
-        .await
-        .text;
+    let text = bench_text(&format!("{urls} --runs 1"), Scripted::reference()).await;
     let speeds: Vec<_> = table(&text, "Speed")
         .iter()
         .map(|cells| (cells[0], cells[5]))
@@ -114,7 +111,7 @@ async fn every_api_gives_the_same_speed_side_by_side() {
 
 #[tokio::test(start_paused = true)]
 async fn ollamas_own_figures_stand_beside_the_measured() {
-    let text = bench("--api ollama", Scripted::reference()).await.text;
+    let text = bench_text("--api ollama", Scripted::reference()).await;
     assert_eq!(
         table(&text, "As the engine"),
         [["1", "1000", "200", "250", "5000", "30.0 ms", "30.0 ms"]]
@@ -141,15 +138,11 @@ async fn defaults_follow_common_practice_and_no_two_prompts_begin_alike() {
 
 #[tokio::test(start_paused = true)]
 async fn the_warm_up_is_not_measured() {
-    let engine = Scripted::new(|n, request| {
-        Script::tokens(
-            request.uri().path(),
-            256,
-            if n == 0 { 9000 } else { 250 },
-            5,
-        )
+    let engine = Scripted::new(|n, request| match n {
+        0 => Script::tokens(request, 256, 9000, 5),
+        _ => Script::reference(request),
     });
-    let result = bench("--format json", engine).await.json();
+    let result = bench_json("", engine).await;
     assert_eq!(
         result["rows"][0]["time_to_first_token_seconds"]["max"],
         0.25
@@ -187,12 +180,8 @@ async fn own_prompts_and_fields_reach_the_engine() {
 
 #[tokio::test(start_paused = true)]
 async fn a_sweep_shows_each_request_slowing_as_the_aggregate_rises() {
-    let result = bench(
-        "--concurrency 1,4,16 --runs 2 --output-tokens 128 --format json",
-        Simulated::start(1, 1.0),
-    )
-    .await
-    .json();
+    let flags = "--concurrency 1,4,16 --runs 2 --output-tokens 128";
+    let result = bench_json(flags, Simulated::start(1, 1.0)).await;
     let rows = result["rows"].as_array().unwrap();
     assert_eq!(
         rows.iter()
@@ -213,12 +202,7 @@ async fn a_sweep_shows_each_request_slowing_as_the_aggregate_rises() {
 
 #[tokio::test(start_paused = true)]
 async fn the_aggregate_is_all_output_over_the_time_it_took() {
-    let result = bench(
-        "--concurrency 4 --runs 2 --format json",
-        Scripted::reference(),
-    )
-    .await
-    .json();
+    let result = bench_json("--concurrency 4 --runs 2", Scripted::reference()).await;
     assert_eq!(
         result["rows"][0]["aggregate_tokens_per_second"], 671.47541,
         "4 x 256 tokens in 1.525 s"
@@ -229,7 +213,7 @@ async fn the_aggregate_is_all_output_over_the_time_it_took() {
 async fn the_tokenizer_basis_is_chosen_and_stated() {
     // Two words an event, which this engine counts as one token.
     let engine = Scripted::new(|_, request| {
-        let mut script = Script::reference(request.uri().path());
+        let mut script = Script::reference(request);
         script
             .writes
             .iter_mut()
@@ -253,12 +237,12 @@ async fn failures_are_counted_and_not_averaged_in() {
         1 => Script::error(429, "slow down"),
         2 => Script::error(500, "oops"),
         3 => {
-            let mut cut = Script::tokens(request.uri().path(), 256, 9000, 50);
+            let mut cut = Script::tokens(request, 256, 9000, 50);
             cut.writes.truncate(100);
             cut
         }
-        4 => Script::tokens(request.uri().path(), 256, 9000, 60_000),
-        _ => Script::reference(request.uri().path()),
+        4 => Script::tokens(request, 256, 9000, 60_000),
+        _ => Script::reference(request),
     });
     let printed = bench("--runs 6 --timeout 1m --format json", engine).await;
     let row = &printed.json()["rows"][0];
@@ -278,7 +262,7 @@ async fn failures_are_counted_and_not_averaged_in() {
 async fn a_refused_warm_up_ends_that_endpoint_alone() {
     let engine = Scripted::new(|_, request| match request.body()["model"].as_str() {
         Some("typo") => Script::error(404, "no such model"),
-        _ => Script::reference(request.uri().path()),
+        _ => Script::reference(request),
     });
     let error = bench_error("--model typo", engine.clone()).await;
     assert!(
@@ -302,10 +286,12 @@ async fn a_key_that_the_server_quotes_is_hidden_however_it_was_given() {
         "--url engine.test:1?v=1&key=open/sesame",
         "--url engine.test:1?key=open%2Fsesame",
     ] {
-        let engine = Scripted::new(|_, _| Script {
-            status: 401,
-            content_type: "application/json",
-            writes: vec![(0, r#"{"error": "open\/sesame is wrong for v1"}"#.into())],
+        let engine = Scripted::new(|_, _| {
+            Script::whole(
+                401,
+                "application/json",
+                r#"{"error": "open\/sesame is wrong for v1"}"#,
+            )
         });
         let error = bench_error(flags, engine).await;
         assert!(error.contains("[key] is wrong for v1"), "{error}");
@@ -314,16 +300,9 @@ async fn a_key_that_the_server_quotes_is_hidden_however_it_was_given() {
 
 #[tokio::test(start_paused = true)]
 async fn a_web_page_is_not_a_successful_reply() {
-    let page = |_, _: &_| Script {
-        status: 200,
-        content_type: "text/html",
-        writes: vec![(1, "<html>Hello</html>".into())],
-    };
-    assert!(
-        bench_error("", Scripted::new(page))
-            .await
-            .contains("no tokens came")
-    );
+    let page = |_, _: &_| Script::whole(200, "text/html", "<html>Hello</html>");
+    let error = bench_error("", Scripted::new(page)).await;
+    error.assert_contains("no tokens came");
 }
 
 #[tokio::test(start_paused = true)]
@@ -333,9 +312,9 @@ async fn fields_that_a_server_refuses_by_name_give_way() {
             Script::error(400, "use 'max_completion_tokens'")
         }
         body if body.get("temperature").is_some() => Script::error(400, "'temperature' must be 1"),
-        _ => Script::reference(request.uri().path()),
+        _ => Script::reference(request),
     });
-    let text = unwrapped(&bench("", engine.clone()).await.text);
+    let text = unwrapped(&bench_text("", engine.clone()).await);
     assert!(
         text.contains("refuses temperature 0, so its default applies"),
         "{text}"
@@ -346,11 +325,8 @@ async fn fields_that_a_server_refuses_by_name_give_way() {
     );
 
     let stubborn = Scripted::new(|_, _| Script::error(400, "temperature"));
-    assert!(
-        bench_error("", stubborn)
-            .await
-            .ends_with("no request succeeded")
-    );
+    let error = bench_error("", stubborn).await;
+    assert!(error.ends_with("no request succeeded"), "{error}");
 }
 
 #[tokio::test(start_paused = true)]
@@ -377,14 +353,8 @@ async fn an_interruption_keeps_what_had_finished() {
 
 #[tokio::test(start_paused = true)]
 async fn a_workload_other_than_the_asked_one_is_noted() {
-    let text = unwrapped(
-        &bench(
-            "--prompt-tokens 10k --output-tokens 1k --runs 1",
-            Scripted::reference(),
-        )
-        .await
-        .text,
-    );
+    let flags = "--prompt-tokens 10k --output-tokens 1k --runs 1";
+    let text = unwrapped(&bench_text(flags, Scripted::reference()).await);
     assert!(
         text.contains("far fewer prompt tokens") && text.contains("replies ended before"),
         "{text}"
@@ -421,12 +391,8 @@ async fn a_default_run_says_what_it_will_do_and_takes_about_two_minutes_however_
         (25_000, 300, 32, 3),
     ] {
         let engine = Scripted::new(move |_, request| {
-            Script::tokens(
-                request.uri().path(),
-                request.body()["max_tokens"].as_u64().unwrap(),
-                wait,
-                gap,
-            )
+            let limit = request.body()["max_tokens"].as_u64().unwrap();
+            Script::tokens(request, limit, wait, gap)
         });
         let (folder, start) = (tempfile::tempdir().unwrap(), tokio::time::Instant::now());
         let path = folder.path().join("result.json").display().to_string();
@@ -456,14 +422,9 @@ async fn a_default_run_says_what_it_will_do_and_takes_about_two_minutes_however_
         );
         assert!((median(row, "output_tokens_per_second") * gap as f64 - 1000.0).abs() < 0.001);
         if runs == 5 {
-            assert_eq!(
-                bench(&format!("--baseline {path}"), engine.clone())
-                    .await
-                    .exit,
-                Exit::Success
-            );
+            assert_exit(&format!("--baseline {path}"), engine.clone(), Exit::Success).await;
         }
-        let asked = bench("--runs 5 --format json", engine).await.json();
+        let asked = bench_json("--runs 5", engine).await;
         assert_eq!(asked["rows"][0]["output_tokens"]["median"], 512.0);
     }
 }

@@ -27,7 +27,7 @@ async fn replay(trace: impl AsRef<[u8]>, flags: &str) -> Result<Played, String> 
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("trace");
     std::fs::write(&path, trace).unwrap();
-    let engine = Scripted::new(|_, request| Script::tokens(request.uri().path(), 2, 20_000, 5));
+    let engine = Scripted::new(|_, request| Script::tokens(request, 2, 20_000, 5));
     let flags = format!("--replay {} --warmup 0 {flags}", path.display());
     let printed = try_bench(&flags, engine.clone(), future::pending()).await;
     let bodies: Vec<_> = engine

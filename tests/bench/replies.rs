@@ -14,7 +14,8 @@ use toktach::tools::Exit;
 use toktach::tools::bench::{Reply, Transport, TransportError};
 
 use crate::engines::{Script, Scripted};
-use crate::run::{bench, bench_error, fixture, unwrapped};
+use crate::run::{bench, bench_error, bench_text, fixture, unwrapped};
+use crate::support::AssertText;
 
 const ROUTES: [&str; 5] = [
     "/v1",
@@ -32,9 +33,9 @@ async fn replies_without_output_fail_in_every_api_whatever_their_count() {
         .flat_map(|route| [(route, 1), (route, 256)])
     {
         let engine = Scripted::new(move |n, request| {
-            let mut script = Script::reference(request.uri().path());
+            let mut script = Script::reference(request);
             if (1..=4).contains(&n) {
-                script = Script::tokens(request.uri().path(), count, 250, 5);
+                script = Script::tokens(request, count, 250, 5);
                 script.writes.drain(..count as usize);
             }
             script
@@ -62,7 +63,7 @@ async fn replies_without_output_fail_in_every_api_whatever_their_count() {
 #[tokio::test(start_paused = true)]
 async fn an_error_inside_a_200_stream_is_a_failure_with_or_without_output() {
     let engine = Scripted::new(|n, request| {
-        let mut script = Script::reference(request.uri().path());
+        let mut script = Script::reference(request);
         if (1..=2).contains(&n) {
             let error = json!({"error": {"message": "the engine died", "code": 500}});
             script.writes.truncate(if n == 1 { 0 } else { 20 });
@@ -79,14 +80,9 @@ async fn an_error_inside_a_200_stream_is_a_failure_with_or_without_output() {
 async fn one_reply_far_over_the_limit_is_noted() {
     for (tokens, noted) in [(256, true), (66, false)] {
         let engine = Scripted::new(move |n, request| {
-            Script::tokens(
-                request.uri().path(),
-                if n == 2 { tokens } else { 64 },
-                250,
-                5,
-            )
+            Script::tokens(request, if n == 2 { tokens } else { 64 }, 250, 5)
         });
-        let text = unwrapped(&bench("--output-tokens 64", engine).await.text);
+        let text = unwrapped(&bench_text("--output-tokens 64", engine).await);
         assert_eq!(text.contains("far past --output-tokens"), noted, "{text}");
     }
 }
@@ -99,7 +95,7 @@ async fn a_body_that_stays_open_costs_little_time_and_no_figure() {
         .chain([("/v1", "", 12)])
     {
         let engine = Scripted::new(move |_, request| {
-            let mut script = Script::reference(request.uri().path());
+            let mut script = Script::reference(request);
             let last = &mut script.writes[256].1;
             *last = last.replace("[DONE]", terminator);
             let ping = if route == "/api/chat" {
@@ -171,9 +167,6 @@ async fn a_compressed_error_is_quoted_as_text() {
             "{printed}"
         );
     }
-    assert!(
-        bench_error("", Refuses(Some("lz4"), vec![4, 0, 200]))
-            .await
-            .contains("a body that is not text")
-    );
+    let printed = bench_error("", Refuses(Some("lz4"), vec![4, 0, 200])).await;
+    printed.assert_contains("a body that is not text");
 }

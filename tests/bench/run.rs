@@ -38,10 +38,8 @@ pub async fn try_bench(
     engine: impl Transport,
     stop: impl Future<Output = ()>,
 ) -> Result<Printed, String> {
-    let mut words: Vec<_> = ["bench"]
-        .into_iter()
-        .chain(flags.split_whitespace())
-        .collect();
+    let mut words = vec!["bench"];
+    words.extend(flags.split_whitespace());
     for (flag, default) in [
         ("--url", "engine.test:1"),
         ("--model", "m"),
@@ -67,6 +65,20 @@ pub async fn try_bench(
 
 pub async fn bench(flags: &str, engine: impl Transport) -> Printed {
     try_bench(flags, engine, future::pending()).await.unwrap()
+}
+
+pub async fn bench_text(flags: &str, engine: impl Transport) -> String {
+    bench(flags, engine).await.text
+}
+
+pub async fn bench_json(flags: &str, engine: impl Transport) -> Value {
+    let flags = format!("{flags} --format json");
+    bench(&flags, engine).await.json()
+}
+
+pub async fn assert_exit(flags: &str, engine: impl Transport, exit: Exit) {
+    let printed = bench(flags, engine).await;
+    assert_eq!(printed.exit, exit, "{flags}: {}", printed.text);
 }
 
 pub async fn bench_error(flags: &str, engine: impl Transport) -> String {
