@@ -35,24 +35,15 @@ fn bench(url: &str, flags: &str) -> Ran {
 
 /// Short requests, whose speed does not matter.
 fn send(sidecar: &Sidecar, requests: usize) {
-    let ran = bench(
-        &sidecar.url(),
-        &format!(
-            "--model m --prompt-tokens 20 --output-tokens 1 --runs 1 --concurrency {requests}"
-        ),
-    );
+    let flags =
+        format!("--model m --prompt-tokens 20 --output-tokens 1 --runs 1 --concurrency {requests}");
+    let ran = bench(&sidecar.url(), &flags);
     assert_eq!(ran.json()["rows"][0]["ok"], requests, "{}", ran.err);
 }
 
 fn logging_to(engine: &sim::Server, log: &Path) -> Sidecar {
-    Sidecar::start(&[
-        "--upstream",
-        &engine.url(),
-        "--tokenizer",
-        "none",
-        "--request-log",
-        log.to_str().unwrap(),
-    ])
+    let flags = ["--tokenizer=none", "--request-log", log.to_str().unwrap()];
+    Sidecar::in_front_of(&engine.url(), &flags)
 }
 
 fn wait_for_lines(path: &Path, lines: usize) {
@@ -73,18 +64,14 @@ fn read_request(socket: &mut impl Read) -> std::io::Result<String> {
 }
 
 fn answer(socket: &mut impl Write, script: Script) {
-    let Script {
-        status,
-        content_type,
-        writes,
-    } = script;
-    let body: String = writes.into_iter().map(|(_, text)| text).collect();
+    let (status, content_type) = (script.status, script.content_type);
+    let body: String = script.writes.into_iter().map(|(_, text)| text).collect();
     let head = format!(
         "HTTP/1.1 {status} -\r\ncontent-type: {content_type}\r\ncontent-length: {}\r\nconnection: close",
         body.len()
     );
     socket
-        .write_all(format!("{head}\r\n\r\n{body}").as_bytes())
+        .write_all((head + "\r\n\r\n" + &body).as_bytes())
         .unwrap();
     socket.flush().unwrap();
 }
@@ -98,18 +85,14 @@ fn a_report_agrees_with_the_metrics_of_the_same_run() {
     let (_runtime, engine) = simulator();
     let folder = tempfile::tempdir().unwrap();
     let log = folder.path().join("requests.log");
-    let sidecar = Sidecar::start(&[
-        "--upstream",
-        &engine.url(),
-        "--request-log",
-        log.to_str().unwrap(),
-        "--log-headers",
-        "x-tenant",
-        "--hardware",
-        "H100",
-        "--revision",
-        "v2",
-    ]);
+    let logged = format!("--request-log={}", log.display());
+    let flags = [
+        &logged,
+        "--log-headers=x-tenant",
+        "--hardware=H100",
+        "--revision=v2",
+    ];
+    let sidecar = Sidecar::in_front_of(&engine.url(), &flags);
     let url = format!("{}/v1?key=hunter2", sidecar.url());
     let common = "--output-tokens 40 --prompt-tokens 100 --header x-tenant:acme --header authorization:hunter2";
     for flags in [
@@ -204,8 +187,7 @@ fn sighup_reopens_the_log_and_shutdown_flushes_it() {
     sidecar.signal(Signal::HUP);
     wait_for_lines(&log, 0);
     send(&sidecar, 3);
-    sidecar.signal(Signal::TERM);
-    assert!(sidecar.wait().success());
+    sidecar.stop();
     assert_eq!(
         [rotated, log].map(|path| fs::read_to_string(path).unwrap().lines().count()),
         [2, 3]
@@ -224,19 +206,17 @@ fn a_full_disk_drops_and_counts_lines_while_traffic_flows() {
 #[test]
 fn a_pipe_that_nobody_reads_holds_up_neither_traffic_nor_shutdown() {
     let (_runtime, engine) = simulator();
+    let upstream = engine.url();
     let arguments = [
         "--upstream",
-        &engine.url(),
-        "--tokenizer",
-        "none",
-        "--request-log",
-        "-",
+        &upstream,
+        "--tokenizer=none",
+        "--request-log=-",
     ];
     let mut sidecar = Sidecar::spawn(support::toktach().args(arguments).stdout(Stdio::piped()));
     // A pipe holds about 70 lines.
     (0..4).for_each(|_| send(&sidecar, 50));
-    sidecar.signal(Signal::TERM);
-    assert!(sidecar.wait().success());
+    sidecar.stop();
 }
 
 #[test]
@@ -276,13 +256,8 @@ fn identity(folder: &Path, host: &str) -> (PathBuf, Arc<rustls::ServerConfig>) {
     let identity = rcgen::generate_simple_self_signed([host.into()]).unwrap();
     fs::write(&ca, identity.cert.pem()).unwrap();
     fs::write(&key, identity.signing_key.serialize_pem()).unwrap();
-    let config = rustls::ServerConfig::builder_with_provider(tls::provider())
-        .with_safe_default_protocol_versions()
-        .unwrap();
-    let config = config.with_no_client_auth().with_single_cert(
-        tls::certificates(&ca).unwrap(),
-        tls::private_key(&key).unwrap(),
-    );
+    let chain = tls::certificates(&ca).unwrap();
+    let config = tls::server_config(chain, tls::private_key(&key).unwrap());
     (ca, Arc::new(config.unwrap()))
 }
 

@@ -113,7 +113,7 @@ fn a_hang_outlasts_its_clients_and_ends_when_the_engine_is_restarted() {
     let client = ask(&sidecar, true);
     wait_for_verdict(&sidecar, 503, "the engine is hung: no output for");
     drop(client);
-    sidecar.wait_for_metric("toktach_requests_total", &["client_abort"], 1.0);
+    sidecar.wait_for_requests(&["client_abort"], 1);
     let (status, body) = sidecar.admin_get("/enginez");
     assert!(
         status == 503 && body.contains("1 request unanswered"),
@@ -135,7 +135,7 @@ fn a_hang_ends_with_no_traffic_when_a_frozen_server_answers_again() {
     let client = ask(&sidecar, true);
     wait_for_verdict(&sidecar, 503, "the engine is hung");
     drop(client);
-    sidecar.wait_for_metric("toktach_requests_total", &["client_abort"], 1.0);
+    sidecar.wait_for_requests(&["client_abort"], 1);
     wait_for("a reading to time out", || {
         (state.scrapes.load(Relaxed) > 1).then_some(())
     });

@@ -2,7 +2,7 @@
 
 use std::io::{Read, Write};
 
-use crate::peers::{Call, Engine, STREAM_HEADERS};
+use crate::peers::{Engine, STREAM_HEADERS};
 use crate::support::Sidecar;
 
 const MEGABYTE: usize = 1 << 20;
@@ -25,36 +25,24 @@ fn assert_peak_memory_under_200_mib(_sidecar: &Sidecar) {
 #[test]
 fn texts_that_are_slow_to_tokenize_pass_and_hold_up_no_other_stream() {
     let engine = Engine::start();
-    let sidecar = Sidecar::start(&["--upstream", &engine.url(), "--threads", "1"]);
+    let sidecar = engine.sidecar(&["--threads", "1"]);
     let texts = [
         " ".repeat(MEGABYTE),
         "a".repeat(MEGABYTE),
         "<|endoftext|>".repeat(MEGABYTE / 13),
     ];
-    let mut calls: Vec<_> = texts
-        .iter()
-        .map(|text| engine.chat(&sidecar, "heavy", text))
-        .collect();
+    let calls = texts
+        .each_ref()
+        .map(|text| engine.chat(&sidecar, "heavy", text));
     let light = engine.chat(&sidecar, "light", "tea");
-    calls
-        .drain(..)
-        .zip(&texts)
-        .for_each(|(call, text)| call.answer(text));
+    std::iter::zip(calls, &texts).for_each(|(call, text)| call.answer(text));
 
     // The one thread that forwards is free while six megabytes are still being counted.
     light.answer("tea");
-    sidecar.wait_for_metric(
-        "toktach_requests_total",
-        &["model=\"light\"", "outcome=\"ok\""],
-        1.0,
-    );
+    sidecar.wait_for_requests(&["model=\"light\"", "outcome=\"ok\""], 1);
     assert!(sidecar.metric("toktach_requests_total", &["model=\"heavy\""]) < 3.0);
 
-    sidecar.wait_for_metric(
-        "toktach_requests_total",
-        &["model=\"heavy\"", "outcome=\"ok\""],
-        3.0,
-    );
+    sidecar.wait_for_requests(&["model=\"heavy\"", "outcome=\"ok\""], 3);
     let tokens = ["toktach_input_tokens_total", "toktach_output_tokens_total"]
         .map(|name| sidecar.metric(name, &["model=\"heavy\""]));
     assert!(
@@ -66,14 +54,11 @@ fn texts_that_are_slow_to_tokenize_pass_and_hold_up_no_other_stream() {
 #[test]
 fn an_event_that_never_ends_passes_in_bounded_memory() {
     let engine = Engine::start();
-    let sidecar = Sidecar::start(&["--upstream", &engine.url()]);
+    let sidecar = engine.sidecar(&[]);
     let mut call = engine.chat(&sidecar, "m", "tea");
     call.head(STREAM_HEADERS);
     call.send("data: {\"choices\":[{\"delta\":{\"content\":\"");
-    let Call {
-        mut client,
-        engine: mut upstream,
-    } = call;
+    let (mut client, mut upstream) = (call.client, call.engine);
     std::thread::spawn(move || {
         (0..200).for_each(|_| upstream.write_all(&vec![b'~'; MEGABYTE]).unwrap())
     });
@@ -85,11 +70,7 @@ fn an_event_that_never_ends_passes_in_bounded_memory() {
         head.iter().filter(|&&byte| byte == b'~').count() + rest,
         200 * MEGABYTE
     );
-    sidecar.wait_for_metric(
-        "toktach_skipped_measurements_total",
-        &["reason=\"too_large\""],
-        1.0,
-    );
+    sidecar.wait_for_skips("too_large", 1);
     assert_peak_memory_under_200_mib(&sidecar);
 }
 
@@ -100,14 +81,10 @@ fn a_gzip_bomb_passes_in_bounded_memory() {
     let two_gigabytes = member.finish().unwrap().repeat(512);
 
     let engine = Engine::start();
-    let sidecar = Sidecar::start(&["--upstream", &engine.url()]);
+    let sidecar = engine.sidecar(&[]);
     let mut call = engine.chat(&sidecar, "m", "tea");
     call.head(&format!("{STREAM_HEADERS}Content-Encoding: gzip\r\n"));
     assert!(call.finish(&two_gigabytes) == two_gigabytes);
-    sidecar.wait_for_metric(
-        "toktach_skipped_measurements_total",
-        &["reason=\"too_large\""],
-        1.0,
-    );
+    sidecar.wait_for_skips("too_large", 1);
     assert_peak_memory_under_200_mib(&sidecar);
 }

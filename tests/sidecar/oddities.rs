@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use serde_json::Value;
 
 use crate::peers::{Engine, chunk};
-use crate::support::{Sidecar, Signal, toktach, wait_for};
+use crate::support::{Sidecar, toktach, wait_for};
 
 const STREAM: &str = "Content-Type: text/event-stream\r\n";
 
@@ -21,11 +21,9 @@ fn the_log_follows_a_request_and_names_an_unknown_field_once_with_no_content() {
         let unknown = chunk("sesame").replace("\"content\"", "\"inner_thoughts\"");
         call.finish(format!("{unknown}data: [DONE]\n\n").as_bytes());
     }
-    let reason = ["reason=\"unknown_field\""];
-    sidecar.wait_for_metric("toktach_skipped_measurements_total", &reason, 2.0);
+    sidecar.wait_for_skips("unknown_field", 2);
 
-    sidecar.signal(Signal::TERM);
-    assert!(sidecar.wait().success());
+    sidecar.stop();
     let log = sidecar.log();
     for line in [
         "watching request=2 route=\"/v1/chat/completions\"",
@@ -44,7 +42,7 @@ fn a_logged_time_less_its_duration_is_the_start_though_the_body_stays_open() {
     let (engine, folder) = (Engine::start(), tempfile::tempdir().unwrap());
     let path = folder.path().join("requests.jsonl");
     let log = path.to_str().unwrap();
-    let sidecar = Sidecar::start(&["--upstream", &engine.url(), "--request-log", log]);
+    let sidecar = engine.sidecar(&["--request-log", log]);
     let before = SystemTime::now();
     let mut call = engine.chat(&sidecar, "m", "Name a drink.");
     let arrived = SystemTime::now();

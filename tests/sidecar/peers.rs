@@ -28,6 +28,10 @@ impl Engine {
         format!("http://{}", self.0.local_addr().unwrap())
     }
 
+    pub fn sidecar(&self, flags: &[&str]) -> Sidecar {
+        Sidecar::in_front_of(&self.url(), flags)
+    }
+
     /// The head of the next request, and its connection.
     pub fn next_head(&self) -> (String, TcpStream) {
         let connection = self.0.accept().unwrap().0;
@@ -37,48 +41,23 @@ impl Engine {
     }
 
     pub fn chat(&self, sidecar: &Sidecar, model: &str, prompt: &str) -> Call {
-        self.call(
-            sidecar,
-            "POST /v1/chat/completions",
-            "",
-            &request(model, prompt),
-        )
+        let body = request(model, prompt);
+        self.call(sidecar, "POST /v1/chat/completions", "", &body)
     }
 
-    /// HTTP/1.0, so that the reply reaches the client without chunk framing.
-    pub fn call(
-        &self,
-        sidecar: &Sidecar,
-        method_and_target: &str,
-        headers: &str,
-        body: &Value,
-    ) -> Call {
-        self.call_with(
-            sidecar,
-            method_and_target,
-            headers,
-            body.to_string().as_bytes(),
-        )
+    /// `start` is the method and the target. The version is HTTP/1.0, so that the reply reaches the
+    /// client without chunk framing.
+    pub fn call(&self, sidecar: &Sidecar, start: &str, headers: &str, body: &Value) -> Call {
+        self.call_with(sidecar, start, headers, body.to_string().as_bytes())
     }
 
-    pub fn call_with(
-        &self,
-        sidecar: &Sidecar,
-        method_and_target: &str,
-        headers: &str,
-        body: &[u8],
-    ) -> Call {
+    pub fn call_with(&self, sidecar: &Sidecar, start: &str, headers: &str, body: &[u8]) -> Call {
         let client = TcpStream::connect(sidecar.proxy).unwrap();
-        let request = format!(
-            "{method_and_target} HTTP/1.0\r\n{headers}Content-Length: {}\r\n\r\n",
-            body.len()
-        );
+        let length = body.len();
+        let head = format!("{start} HTTP/1.0\r\n{headers}Content-Length: {length}\r\n\r\n");
+        let request = [head.as_bytes(), body].concat();
         std::thread::scope(|scope| {
-            scope.spawn(|| {
-                (&client)
-                    .write_all(&[request.as_bytes(), body].concat())
-                    .unwrap()
-            });
+            scope.spawn(|| (&client).write_all(&request).unwrap());
             let mut engine = BufReader::new(self.0.accept().unwrap().0);
             skip_head(&mut engine);
             let mut received = vec![0; body.len()];

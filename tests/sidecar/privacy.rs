@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use crate::peers::{Engine, request};
-use crate::support::{AssertText, Ran, Sidecar, Signal, toktach};
+use crate::support::{AssertText, Ran, Sidecar, toktach};
 
 const SECRET: &str = "sesame";
 
@@ -15,25 +15,12 @@ fn nothing_private_reaches_a_log_a_scrape_or_the_page() {
     // It takes the connection and never answers.
     let collector = Engine::start();
     let engine = Engine::start();
-    let mut sidecar = Sidecar::spawn(
-        toktach()
-            .args([
-                "--upstream",
-                &engine.url(),
-                "--log-level",
-                "trace",
-                "--traces",
-                "--otlp-endpoint",
-                &collector.url(),
-            ])
-            .args([
-                "--otlp-headers",
-                &format!("authorization={SECRET}"),
-                "--request-log",
-            ])
-            .arg(&request_log)
-            .env("OTEL_EXPORTER_OTLP_TIMEOUT", "50"),
-    );
+    let mut command = toktach();
+    command.args(["--upstream", &engine.url(), "--log-level=trace"]);
+    command.args(["--traces", "--otlp-endpoint", &collector.url()]);
+    command.args(["--otlp-headers", &format!("authorization={SECRET}")]);
+    command.arg("--request-log").arg(&request_log);
+    let mut sidecar = Sidecar::spawn(command.env("OTEL_EXPORTER_OTLP_TIMEOUT", "50"));
     let target = format!("POST /v1/chat/completions?key={SECRET}");
     let headers = format!("Authorization: Bearer {SECRET}\r\nCookie: {SECRET}\r\n");
     let call = || engine.call(&sidecar, &target, &headers, &request("m", SECRET));
@@ -54,8 +41,7 @@ fn nothing_private_reaches_a_log_a_scrape_or_the_page() {
     let mut published = ["/metrics", "/", "/live.json"]
         .map(|path| sidecar.admin_get(path))
         .to_vec();
-    sidecar.signal(Signal::TERM);
-    assert!(sidecar.wait().success());
+    sidecar.stop();
     published.extend([
         (200, sidecar.log()),
         (200, std::fs::read_to_string(request_log).unwrap()),

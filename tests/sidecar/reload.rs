@@ -1,12 +1,17 @@
 //! Settings that change while the sidecar runs.
 
 use std::fs;
+use std::path::Path;
 
 use crate::peers::{DONE, Engine, STREAM_HEADERS, chunk};
 use crate::support::{Sidecar, Signal, wait_for};
 
 const SPEED_TARGET: &str = "toktach_slo_output_speed_target_tokens_per_second";
 const RELOADED: &str = "toktach_config_last_reload_successful";
+
+fn reading(file: &Path, engine: &Engine) -> Sidecar {
+    engine.sidecar(&["--tokenizer=none", "--config", file.to_str().unwrap()])
+}
 
 #[test]
 fn a_changed_file_takes_effect_and_a_bad_one_does_not() {
@@ -18,14 +23,7 @@ fn a_changed_file_takes_effect_and_a_bad_one_does_not() {
     };
     replace("log_level = 'info'");
     let engine = Engine::start();
-    let sidecar = Sidecar::start(&[
-        "--upstream",
-        &engine.url(),
-        "--tokenizer",
-        "none",
-        "--config",
-        file.to_str().unwrap(),
-    ]);
+    let sidecar = reading(&file, &engine);
     let mut open = engine.chat(&sidecar, "before", "tea");
     open.head(STREAM_HEADERS);
 
@@ -33,26 +31,16 @@ fn a_changed_file_takes_effect_and_a_bad_one_does_not() {
         "slo_output_speed = 55\nmax_models = 9\nmodels = ['short']\n[aliases]\n'org/long-*' = 'short'",
     );
     sidecar.wait_for_metric(SPEED_TARGET, &[], 55.0);
-    wait_for("a warning", || {
-        sidecar
-            .log()
-            .contains("setting=\"max_models\"")
-            .then_some(())
-    });
+    sidecar.wait_for_log("setting=\"max_models\"");
     engine.chat(&sidecar, "org/long-7b", "tea").answer("tea");
     engine.chat(&sidecar, "unlisted", "tea").answer("tea");
-    sidecar.wait_for_metric("toktach_requests_total", &["model=\"short\""], 1.0);
-    sidecar.wait_for_metric("toktach_requests_total", &["model=\"__other__\""], 1.0);
+    sidecar.wait_for_requests(&["model=\"short\""], 1);
+    sidecar.wait_for_requests(&["model=\"__other__\""], 1);
 
     replace("slo_output_speed = 66\nslo_tft = '1s'");
     sidecar.wait_for_metric(RELOADED, &[], 0.0);
     assert_eq!(sidecar.metric(SPEED_TARGET, &[]), 55.0);
-    wait_for("an error", || {
-        sidecar
-            .log()
-            .contains("did you mean `slo_ttft`")
-            .then_some(())
-    });
+    sidecar.wait_for_log("did you mean `slo_ttft`");
 
     replace("measure = false\nlog_level = 'error'");
     sidecar.signal(Signal::HUP);
@@ -75,8 +63,7 @@ fn the_request_log_can_be_turned_on_moved_and_turned_off() {
     let folder = tempfile::tempdir().unwrap();
     let (file, engine) = (folder.path().join("toktach.toml"), Engine::start());
     fs::write(&file, "").unwrap();
-    let (url, config) = (engine.url(), file.to_str().unwrap());
-    let mut sidecar = Sidecar::start(&["--upstream", &url, "--tokenizer=none", "--config", config]);
+    let mut sidecar = reading(&file, &engine);
     let reloads = || sidecar.log().matches("reloaded").count();
     for (model, settings) in [
         ("before", ""),
@@ -105,43 +92,22 @@ fn the_request_log_can_be_turned_on_moved_and_turned_off() {
 #[test]
 fn sighup_reloads_a_file_that_has_not_changed() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    let sidecar = Sidecar::start(&[
-        "--upstream",
-        &Engine::start().url(),
-        "--tokenizer",
-        "none",
-        "--config",
-        file.path().to_str().unwrap(),
-    ]);
+    let sidecar = reading(file.path(), &Engine::start());
     sidecar.signal(Signal::HUP);
-    wait_for("a reload", || {
-        sidecar
-            .log()
-            .contains("configuration reloaded")
-            .then_some(())
-    });
+    sidecar.wait_for_log("configuration reloaded");
 }
 
 #[test]
 fn a_read_of_the_file_that_hangs_does_not_hold_up_the_exit() {
     let folder = tempfile::tempdir().unwrap();
-    let (file, pipe) = (
-        folder.path().join("toktach.toml"),
-        folder.path().join("pipe"),
-    );
+    let [file, pipe] = ["toktach.toml", "pipe"].map(|name| folder.path().join(name));
     fs::write(&file, "tokenizer = 'none'").unwrap();
     let engine = Engine::start();
-    let mut sidecar = Sidecar::start(&[
-        "--upstream",
-        &engine.url(),
-        "--config",
-        file.to_str().unwrap(),
-    ]);
+    let mut sidecar = engine.sidecar(&["--config", file.to_str().unwrap()]);
     let made = std::process::Command::new("mkfifo").arg(&pipe).status();
     assert!(made.unwrap().success());
     fs::rename(pipe, &file).unwrap();
     // This returns once the sidecar has begun to read.
     let _silent = fs::File::create(&file).unwrap();
-    sidecar.signal(Signal::TERM);
-    assert!(sidecar.wait().success());
+    sidecar.stop();
 }

@@ -5,12 +5,11 @@ use std::io::Write;
 use serde_json::json;
 
 use crate::peers::{Engine, chunk, request};
-use crate::support::{Sidecar, Signal};
 
 #[test]
 fn a_stream_on_an_unknown_route_is_counted_and_the_log_says_how_to_add_it() {
     let engine = Engine::start();
-    let mut sidecar = Sidecar::start(&["--upstream", &engine.url()]);
+    let mut sidecar = engine.sidecar(&[]);
     let answer = |target: &str, content_type: &str| {
         let mut call = engine.call(&sidecar, target, "", &json!({}));
         call.head(&format!("Content-Type: {content_type}\r\n"));
@@ -34,12 +33,10 @@ fn a_stream_on_an_unknown_route_is_counted_and_the_log_says_how_to_add_it() {
     for letter in 'a'..='t' {
         answer(&format!("POST /{letter}"), "text/event-stream");
     }
-    let reason = ["reason=\"unknown_route\""];
-    sidecar.wait_for_metric("toktach_skipped_measurements_total", &reason, 23.0);
+    sidecar.wait_for_skips("unknown_route", 23);
     assert_eq!(sidecar.metric("toktach_requests_total", &[]), 0.0);
 
-    sidecar.signal(Signal::TERM);
-    assert!(sidecar.wait().success());
+    sidecar.stop();
     let log = sidecar.log();
     assert_eq!(log.matches("\"/v3/talk\" = \"openai_chat\"").count(), 1);
     assert_eq!(log.matches("[routes]").count(), 8);
@@ -49,7 +46,7 @@ fn a_stream_on_an_unknown_route_is_counted_and_the_log_says_how_to_add_it() {
 #[test]
 fn a_compressed_request_passes_as_it_is_and_is_timed_in_its_true_band() {
     let engine = Engine::start();
-    let sidecar = Sidecar::start(&["--upstream", &engine.url()]);
+    let sidecar = engine.sidecar(&[]);
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     write!(gzip, "{}", request("m", &" tea".repeat(8_000))).unwrap();
     let (target, headers) = ("POST /v1/chat/completions", "Content-Encoding: gzip\r\n");

@@ -3,7 +3,7 @@
 // Each test program uses its own part of this.
 #![allow(dead_code)]
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::process::{Child, Command, ExitStatus, Output, Stdio};
 use std::sync::{Arc, Mutex};
@@ -99,6 +99,10 @@ impl Sidecar {
         Self::spawn(toktach().args(arguments))
     }
 
+    pub fn in_front_of(upstream: &str, flags: &[&str]) -> Self {
+        Self::spawn(toktach().args(["--upstream", upstream]).args(flags))
+    }
+
     /// Returns once it is ready.
     pub fn spawn(command: &mut Command) -> Self {
         let command = command
@@ -146,6 +150,18 @@ impl Sidecar {
         self.log.lock().unwrap().clone()
     }
 
+    #[track_caller]
+    pub fn wait_for_log(&self, part: &str) {
+        wait_for(part, || self.log().contains(part).then_some(()));
+    }
+
+    /// Asks it to stop, and checks that it does so cleanly.
+    #[track_caller]
+    pub fn stop(&mut self) {
+        self.signal(Signal::TERM);
+        assert!(self.wait().success());
+    }
+
     pub fn signal(&self, signal: Signal) {
         rustix::process::kill_process(rustix::process::Pid::from_child(&self.child), signal)
             .unwrap();
@@ -163,16 +179,8 @@ impl Sidecar {
 
     /// The status and body of a page on the admin port.
     pub fn admin_get(&self, path: &str) -> (u16, String) {
-        let mut socket = TcpStream::connect(self.admin).unwrap();
-        socket
-            .write_all(format!("GET {path} HTTP/1.0\r\nHost: {}\r\n\r\n", self.admin).as_bytes())
-            .unwrap();
-        let mut reply = String::new();
-        socket.read_to_string(&mut reply).unwrap();
-        (
-            reply[9..12].parse().unwrap(),
-            reply.split_once("\r\n\r\n").unwrap().1.to_owned(),
-        )
+        let request = format!("GET {path} HTTP/1.0\r\nHost: {}\r\n\r\n", self.admin);
+        ask(self.admin, &request)
     }
 
     /// The sum of a metric's series whose labels hold each of these texts, such as `outcome="ok"`.
@@ -195,6 +203,21 @@ impl Sidecar {
             (self.metric(name, labels) == value).then_some(())
         });
     }
+
+    #[track_caller]
+    pub fn wait_for_requests(&self, labels: &[&str], count: u32) {
+        self.wait_for_metric("toktach_requests_total", labels, count.into());
+    }
+
+    #[track_caller]
+    pub fn wait_for_skips(&self, reason: &str, count: u32) {
+        let label = format!("reason={reason:?}");
+        self.wait_for_metric(
+            "toktach_skipped_measurements_total",
+            &[&label],
+            count.into(),
+        );
+    }
 }
 
 impl Drop for Sidecar {
@@ -205,6 +228,15 @@ impl Drop for Sidecar {
             eprintln!("the sidecar's log:\n{}", self.log());
         }
     }
+}
+
+/// The status and body of the reply to a request in HTTP/1.0.
+pub fn ask(address: SocketAddr, request: &str) -> (u16, String) {
+    let mut socket = TcpStream::connect(address).unwrap();
+    socket.write_all(request.as_bytes()).unwrap();
+    let reply = std::io::read_to_string(socket).unwrap();
+    let (head, body) = reply.split_once("\r\n\r\n").unwrap();
+    (head[9..12].parse().unwrap(), body.into())
 }
 
 /// A field of a log line, in the text or the JSON form.
