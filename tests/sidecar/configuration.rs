@@ -11,14 +11,22 @@ use crate::support::{AssertText, Ran, toktach};
 fn load(flags: &[(&'static str, &str)]) -> Result<Config, String> {
     let mut sources = Sources::default();
     sources.set_flag("upstream", "engine:8000".into());
-    flags
-        .iter()
-        .for_each(|(key, value)| sources.set_flag(key, (*value).into()));
+    for &(key, value) in flags {
+        sources.set_flag(key, value.into());
+    }
     sources.load().map_err(|error| error.to_string())
 }
 
+fn with(key: &'static str, value: &str) -> Config {
+    load(&[(key, value)]).unwrap()
+}
+
 /// What `check` prints for a file, or its error.
-fn check(
+fn check(contents: impl AsRef<[u8]>) -> Result<String, String> {
+    check_with(contents, |command| command)
+}
+
+fn check_with(
     contents: impl AsRef<[u8]>,
     adjust: impl FnOnce(&mut Command) -> &mut Command,
 ) -> Result<String, String> {
@@ -60,7 +68,7 @@ fn a_flag_beats_a_variable_which_beats_the_file() {
         ("TOKTACH_GPU", "1"),
         ("TOKTACH_PORT", "1"),
     ];
-    let printed = check(file, |command| {
+    let printed = check_with(file, |command| {
         command.args(["--engine", "flag"]).envs(variables)
     })
     .unwrap();
@@ -94,14 +102,7 @@ fn addresses_are_taken_as_people_type_them() {
         ),
         ("https://api.example.com", "https://api.example.com/"),
     ] {
-        assert_eq!(
-            load(&[("upstream", typed)])
-                .unwrap()
-                .proxy
-                .upstream
-                .to_string(),
-            meant
-        );
+        assert_eq!(with("upstream", typed).proxy.upstream.to_string(), meant);
     }
     for (typed, meant) in [
         (":9", "0.0.0.0:9"),
@@ -109,14 +110,7 @@ fn addresses_are_taken_as_people_type_them() {
         ("http://localhost:9/", "127.0.0.1:9"),
         ("[::]:9", "[::]:9"),
     ] {
-        assert_eq!(
-            load(&[("listen", typed)])
-                .unwrap()
-                .values
-                .listen
-                .to_string(),
-            meant
-        );
+        assert_eq!(with("listen", typed).values.listen.to_string(), meant);
     }
     for (typed, millis) in [
         ("1.5", 1_500),
@@ -125,14 +119,8 @@ fn addresses_are_taken_as_people_type_them() {
         ("5M", 300_000),
         ("1m30s", 90_000),
     ] {
-        assert_eq!(
-            load(&[("stall_after", typed)])
-                .unwrap()
-                .metrics
-                .stall_after
-                .as_millis(),
-            millis
-        );
+        let read = with("stall_after", typed).metrics.stall_after;
+        assert_eq!(read.as_millis(), millis);
     }
 }
 
@@ -201,7 +189,7 @@ fn a_mistake_in_the_file_is_named() {
             "missing.pem",
         ),
     ] {
-        let error = check(text, |command| command).unwrap_err();
+        let error = check(text).unwrap_err();
         assert!(error.contains(hint), "{error}");
     }
 }
@@ -209,7 +197,7 @@ fn a_mistake_in_the_file_is_named() {
 #[test]
 fn a_file_means_the_same_however_it_was_saved_or_grouped() {
     let clean = "upstream = \"a:1\"\nslo_ttft = \"2s\"\ngpus = 2\nmodels = [\"茶\", \"b\"]\n";
-    let expected = check(clean, |command| command);
+    let expected = check(clean);
     assert!(expected.is_ok());
     let windows = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
     let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
@@ -222,7 +210,7 @@ fn a_file_means_the_same_however_it_was_saved_or_grouped() {
         grouped.as_bytes(),
         pasted.as_bytes(),
     ] {
-        assert_eq!(check(contents, |command| command), expected);
+        assert_eq!(check(contents), expected);
     }
 }
 
@@ -231,26 +219,20 @@ fn what_check_prints_is_a_file_that_means_the_same() {
     let values = |printed: String| printed.parse::<toml::Table>().unwrap();
     let file =
         "upstream = 'a:1'\n[aliases]\n'a.*' = '7'\n[buckets]\noutput_tokens_per_second = [1, 2.5]";
-    let printed = check(file, |command| command).unwrap();
-    assert_eq!(
-        values(check(&printed, |command| command).unwrap()),
-        values(printed)
-    );
+    let printed = check(file).unwrap();
+    assert_eq!(values(check(&printed).unwrap()), values(printed));
 }
 
 #[test]
 fn the_example_file_is_valid_with_and_without_its_comments() {
     let example = include_str!("../../config/toktach.toml");
-    check(example, |command| command).unwrap();
+    check(example).unwrap();
     let uncommented = example.lines().map(|line| {
         line.strip_prefix('#')
             .filter(|rest| !rest.starts_with(' '))
             .unwrap_or(line)
     });
-    check(uncommented.collect::<Vec<_>>().join("\n"), |command| {
-        command
-    })
-    .unwrap();
+    check(uncommented.collect::<Vec<_>>().join("\n")).unwrap();
 }
 
 #[test]
