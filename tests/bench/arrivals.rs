@@ -137,9 +137,8 @@ async fn the_search_finds_the_rate_that_an_engine_can_serve_from_above_and_below
             met <= 2.5 && 2.5 < missed && missed <= met * 1.05,
             "{found}"
         );
-        assert!(
-            printed.err.contains(&format!("is {met} requests/s")) && printed.exit == Exit::Success
-        );
+        printed.err.assert_contains(&format!("is {met} requests/s"));
+        assert_eq!(printed.exit, Exit::Success);
         // An overloaded trial ends early.
         let rows = result["rows"].as_array().unwrap();
         assert!(rows.iter().all(|row| row["requests"].as_u64() < Some(600)));
@@ -149,17 +148,13 @@ async fn the_search_finds_the_rate_that_an_engine_can_serve_from_above_and_below
 #[tokio::test(start_paused = true)]
 async fn a_search_says_when_it_found_no_edge() {
     let printed = bench(&format!("{SMALL} --find-rate"), waiting(|_| 2000)).await;
-    assert!(
-        unwrapped(&printed.text).contains("no rate met the SLO") && printed.exit == Exit::Error
-    );
+    unwrapped(&printed.text).assert_contains("no rate met the SLO");
+    assert_eq!(printed.exit, Exit::Error);
 
     let flags = format!("{SMALL} --find-rate --arrivals even --duration 5s --max-open 3");
     let text = unwrapped(&bench_text(&flags, waiting(|_| 100)).await);
-    assert!(
-        text.contains(
-            "4 requests/s met the SLO for 95% of requests, and the engine's limit was not reached"
-        ),
-        "{text}"
+    text.assert_contains(
+        "4 requests/s met the SLO for 95% of requests, and the engine's limit was not reached",
     );
 }
 
@@ -172,10 +167,8 @@ async fn a_rate_is_compared_only_with_the_same_rate() {
     assert_exit(&against("--rate 1"), waiting(|_| 100), Exit::Success).await;
     // As fast as before, after a queue.
     let queued = bench(&against("--rate 1"), waiting(|n| 100 + n as u64 % 2 * 2000)).await;
-    assert!(
-        queued.exit == Exit::Regression
-            && unwrapped(&queued.text).contains("goodput fell by more than 10%")
-    );
+    assert_eq!(queued.exit, Exit::Regression);
+    unwrapped(&queued.text).assert_contains("goodput fell by more than 10%");
     for load in ["--rate 2", "--rate 1 --arrivals even", ""] {
         let error = bench_error(&against(load), waiting(|_| 100)).await;
         error.assert_contains("--rate 1 --arrivals poisson");
@@ -212,7 +205,7 @@ async fn the_page_draws_each_row_of_both_runs_on_each_curve() {
         "m, prompt 20: 300 ms at 0.5 (arrivals per second)",
         "m, prompt 20 (baseline): 100 ms at 2 ",
     ] {
-        assert!(html.contains(point), "{html}");
+        html.assert_contains(point);
     }
     assert!(!html.contains("NaN") && !html.contains("<script"));
 }

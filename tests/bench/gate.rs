@@ -13,6 +13,7 @@ use crate::run::{
     assert_exit, bench, bench_error, bench_text, csv_records, fixture, report, table, try_bench,
     unwrapped,
 };
+use crate::support::AssertText;
 
 /// Saves a run, and gives the flags that repeat it against that baseline.
 async fn baseline(flags: &str, engine: impl Transport) -> (TempDir, String) {
@@ -63,10 +64,7 @@ async fn every_format_shows_the_change_and_its_interval() {
         table(&text, "Tokens per second per request, against"),
         [row]
     );
-    assert!(
-        unwrapped(&text).contains("output speed fell by more than 10%"),
-        "{text}"
-    );
+    unwrapped(&text).assert_contains("output speed fell by more than 10%");
     assert!(print("markdown").await.contains(&row.join(" | ")));
     let record = &csv_records(&print("csv").await)[0];
     assert_eq!(
@@ -134,10 +132,8 @@ async fn another_workload_is_refused_before_it_runs() {
         ("--ignore-eos", "--ignore-eos"),
     ] {
         let error = bench_error(&format!("{flags} {other}"), engine.clone()).await;
-        assert!(
-            error.starts_with("nothing is comparable") && error.contains(cause),
-            "{error}"
-        );
+        assert!(error.starts_with("nothing is comparable"), "{error}");
+        error.assert_contains(cause);
     }
     assert!(engine.received().is_empty());
 }
@@ -165,7 +161,7 @@ async fn a_run_that_cannot_be_judged_does_not_pass() {
     ] {
         let printed = bench(&format!("{flags} {other}"), engine).await;
         assert_eq!(printed.exit, Exit::Error);
-        assert!(unwrapped(&printed.text).contains(cause), "{}", printed.text);
+        unwrapped(&printed.text).assert_contains(cause);
     }
     let lenient = format!("{flags} --runs 10 --max-failed 10%");
     assert_exit(&lenient, flaky(), Exit::Success).await;
@@ -225,7 +221,7 @@ async fn a_baseline_is_read_however_it_was_saved_or_refused_by_its_cause() {
     ] {
         fs::write(&path, content).unwrap();
         let error = bench_error(&flags, Scripted::reference()).await;
-        assert!(error.contains(cause), "{error}");
+        error.assert_contains(cause);
     }
 }
 
@@ -239,7 +235,7 @@ async fn saving_replaces_a_result_and_nothing_else() {
     fs::copy(fixture("requests-v1.jsonl"), &path).unwrap();
     let (log, engine) = (content(), Scripted::reference());
     let error = bench_error(&flags, engine.clone()).await;
-    assert!(error.contains("is not a result"), "{error}");
+    error.assert_contains("is not a result");
     assert_eq!(report(&flags, &log).code, 1);
     assert!(content() == log && engine.received().is_empty());
 

@@ -158,14 +158,9 @@ fn a_report_agrees_with_the_metrics_of_the_same_run() {
     let text = fs::read_to_string(&log).unwrap();
     let host = fs::read_to_string("/proc/sys/kernel/hostname").unwrap();
     let host = host.trim();
-    assert!(
-        text.contains(&format!(r#""instance":"{host}","revision":"v2""#)),
-        "{text}"
-    );
-    assert!(
-        !text.contains("hunter2") && !text.contains("story"),
-        "{text}"
-    );
+    text.assert_contains(&format!(r#""instance":"{host}","revision":"v2""#));
+    text.assert_lacks("hunter2");
+    text.assert_lacks("story");
 }
 
 #[test]
@@ -324,8 +319,6 @@ fn https_goes_through_the_proxy_unless_no_proxy_names_the_host() {
     assert!(head.starts_with(&format!("CONNECT {address} ")), "{head}");
     head.assert_contains("Basic bWU6aHVudGVyMg==");
     let gone = run("").err;
-    assert!(
-        gone.contains("of HTTPS_PROXY") && !gone.contains("hunter2"),
-        "{gone}"
-    );
+    gone.assert_contains("of HTTPS_PROXY");
+    gone.assert_lacks("hunter2");
 }

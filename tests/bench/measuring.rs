@@ -38,14 +38,9 @@ async fn the_reference_stream_is_200_and_168_in_every_format() {
     );
 
     let markdown = print("markdown").await.text;
-    assert!(
-        markdown.contains("| samples | per request | spread p10..p90 | end to end | aggregate |"),
-        "{markdown}"
-    );
-    assert!(
-        markdown.contains("| 5 | 200 | 200..200 | 168 | 168 |"),
-        "{markdown}"
-    );
+    markdown
+        .assert_contains("| samples | per request | spread p10..p90 | end to end | aggregate |");
+    markdown.assert_contains("| 5 | 200 | 200..200 | 168 | 168 |");
 
     let csv = print("csv").await.text;
     let record = &csv_records(&csv)[0];
@@ -75,7 +70,7 @@ async fn every_format_says_what_a_speed_claim_must() {
             "H100",
             "FP8",
         ] {
-            assert!(text.contains(said), "{said} is not in:\n{text}");
+            text.assert_contains(said);
         }
     }
 }
@@ -175,7 +170,7 @@ async fn own_prompts_and_fields_reach_the_engine() {
     assert_eq!([received[0].body(), received[2].body()], [&first, &first]);
     assert_eq!(received[1].body()["messages"][0]["content"], "Café");
     assert_eq!(received[1].headers()["x-tenant"], "a");
-    assert!(!printed.text.contains("Tea?"));
+    printed.text.assert_lacks("Tea?");
 }
 
 #[tokio::test(start_paused = true)]
@@ -265,10 +260,7 @@ async fn a_refused_warm_up_ends_that_endpoint_alone() {
         _ => Script::reference(request),
     });
     let error = bench_error("--model typo", engine.clone()).await;
-    assert!(
-        error.contains("/v1/chat/completions: 404 Not Found: no such model"),
-        "{error}"
-    );
+    error.assert_contains("/v1/chat/completions: 404 Not Found: no such model");
     assert_eq!(engine.received().len(), 1);
 
     let printed = bench("--model typo --model good", engine).await;
@@ -294,7 +286,7 @@ async fn a_key_that_the_server_quotes_is_hidden_however_it_was_given() {
             )
         });
         let error = bench_error(flags, engine).await;
-        assert!(error.contains("[key] is wrong for v1"), "{error}");
+        error.assert_contains("[key] is wrong for v1");
     }
 }
 
@@ -315,10 +307,7 @@ async fn fields_that_a_server_refuses_by_name_give_way() {
         _ => Script::reference(request),
     });
     let text = unwrapped(&bench_text("", engine.clone()).await);
-    assert!(
-        text.contains("refuses temperature 0, so its default applies"),
-        "{text}"
-    );
+    text.assert_contains("refuses temperature 0, so its default applies");
     assert_eq!(
         engine.received().last().unwrap().body()["max_completion_tokens"],
         512
@@ -355,10 +344,8 @@ async fn an_interruption_keeps_what_had_finished() {
 async fn a_workload_other_than_the_asked_one_is_noted() {
     let flags = "--prompt-tokens 10k --output-tokens 1k --runs 1";
     let text = unwrapped(&bench_text(flags, Scripted::reference()).await);
-    assert!(
-        text.contains("far fewer prompt tokens") && text.contains("replies ended before"),
-        "{text}"
-    );
+    text.assert_contains("far fewer prompt tokens");
+    text.assert_contains("replies ended before");
 }
 
 #[tokio::test(start_paused = true)]

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::engines::Scripted;
 use crate::run::{try_bench, unwrapped};
+use crate::support::AssertText;
 
 /// The body that was sent for the file's first prompt, and what was printed.
 async fn send(file: impl ToString, flags: &str) -> Result<(Value, String), String> {
@@ -112,7 +113,7 @@ async fn a_records_own_limit_and_sampling_reach_every_api() {
                 [body.pointer(limit), body.pointer(temperature)],
                 [Some(&json!(256)), Some(&json!(0.5))]
             );
-            assert!(!printed.contains("replies ended before"), "{printed}");
+            printed.assert_lacks("replies ended before");
         }
     }
 }
@@ -172,10 +173,8 @@ async fn what_cannot_be_sent_is_refused_by_its_name() {
         (json!({"prompts": ["Tea?"], "system": "Be brief"}), "system"),
     ] {
         let error = send(format!("\"Milk\"\n{record}"), "").await.unwrap_err();
-        assert!(
-            error.contains("line 2") && error.contains(&format!("`{name}`")),
-            "{error}"
-        );
+        error.assert_contains("line 2");
+        error.assert_contains(&format!("`{name}`"));
     }
     let (body, _) = send(
         json!({"text": "Tea?", "image": "cup.png"}),
@@ -190,8 +189,6 @@ async fn what_cannot_be_sent_is_refused_by_its_name() {
 async fn whatever_else_is_left_out_is_named_in_the_result() {
     let records = json!([{"conversations": []}, {"conversations": [{"from": "gpt", "value": "Hi"}]}, {"prompt": "Tea?", "mood": "calm"}]);
     let (_, printed) = send(records, "").await.unwrap();
-    assert!(
-        printed.contains("were not sent: mood.") && printed.contains("were left out: 2."),
-        "{printed}"
-    );
+    printed.assert_contains("were not sent: mood.");
+    printed.assert_contains("were left out: 2.");
 }

@@ -8,6 +8,7 @@ use toktach::tokenize::{Source, Vocabulary};
 use crate::engines::{Script, Scripted};
 use crate::report::lines;
 use crate::run::{try_bench, unwrapped};
+use crate::support::AssertText;
 
 const AZURE: &str = "TIMESTAMP,ContextTokens,GeneratedTokens\r
 2023-11-16 18:15:46.6805900,374,44\r
@@ -122,11 +123,8 @@ async fn our_own_log_is_played_in_the_order_in_which_its_requests_began() {
         share(&played.prompts[0], &played.prompts[1], 600)
             && count(&played.prompts[2]).abs_diff(900) <= 2
     );
-    assert!(
-        played.printed.contains("are left out: 1.") && played.printed.contains("line 5: torn"),
-        "{}",
-        played.printed
-    );
+    played.printed.assert_contains("are left out: 1.");
+    played.printed.assert_contains("line 5: torn");
 }
 
 #[tokio::test(start_paused = true)]
@@ -177,6 +175,6 @@ async fn a_malformed_line_is_named_before_anything_is_sent() {
         (String::new(), "holds no request"),
     ] {
         let error = replay(trace, "").await.unwrap_err();
-        assert!(error.contains(said), "{error}");
+        error.assert_contains(said);
     }
 }

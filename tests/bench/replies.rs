@@ -51,11 +51,8 @@ async fn replies_without_output_fail_in_every_api_whatever_their_count() {
             json!({"upstream_error": 4}),
             "{route}"
         );
-        assert!(
-            printed.exit == Exit::Error && printed.err.contains("the reply was empty"),
-            "{}",
-            printed.err
-        );
+        assert_eq!(printed.exit, Exit::Error);
+        printed.err.assert_contains("the reply was empty");
     }
 }
 
@@ -162,10 +159,7 @@ async fn a_compressed_error_is_quoted_as_text() {
         Refuses(Some("zstd"), zstd::encode_all(&error[..], 1).unwrap()),
     ] {
         let printed = bench_error("", engine).await;
-        assert!(
-            printed.contains("400 Bad Request: the prompt is too long\n"),
-            "{printed}"
-        );
+        printed.assert_contains("400 Bad Request: the prompt is too long\n");
     }
     let printed = bench_error("", Refuses(Some("lz4"), vec![4, 0, 200])).await;
     printed.assert_contains("a body that is not text");

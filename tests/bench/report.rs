@@ -91,7 +91,7 @@ fn a_log_is_summarised_by_model() {
         "1 throttled, 1 truncated",
         "1 incomplete",
     ] {
-        assert!(out.contains(said), "{out}");
+        out.assert_contains(said);
     }
 }
 
@@ -114,11 +114,8 @@ fn rows_split_by_what_is_asked() {
             .collect();
         assert_eq!(found, expected);
     }
-    assert!(
-        report("--by header:x-team", log())
-            .out
-            .contains("--log-headers x-team")
-    );
+    let unlogged = report("--by header:x-team", log());
+    unlogged.out.assert_contains("--log-headers x-team");
 }
 
 #[test]
@@ -129,11 +126,8 @@ fn a_window_selects_requests_by_their_end() {
     )
     .json();
     assert_eq!(result["rows"][0]["requests"], 2);
-    assert!(
-        report("--since 2027-01-01", log())
-            .err
-            .contains("none of the 6 requests")
-    );
+    let later = report("--since 2027-01-01", log());
+    later.err.assert_contains("none of the 6 requests");
 }
 
 #[test]
@@ -167,11 +161,8 @@ fn a_log_reads_the_same_however_it_was_saved() {
         ),
     ] {
         let ran = report("--by header:x-tenant --format json", bytes);
-        assert!(
-            ran.out == expected && !ran.err.contains("warning"),
-            "{form}: {}",
-            ran.err
-        );
+        assert_eq!(ran.out, expected, "{form}: {}", ran.err);
+        ran.err.assert_lacks("warning");
     }
 }
 
@@ -197,9 +188,9 @@ fn torn_and_foreign_lines_are_warnings_with_their_numbers() {
         "line 6: too long",
         "left out: 5",
     ] {
-        assert!(ran.err.contains(warning), "{}", ran.err);
+        ran.err.assert_contains(warning);
     }
-    assert!(!ran.err.contains("secret"));
+    ran.err.assert_lacks("secret");
 }
 
 #[test]
@@ -260,20 +251,14 @@ fn names_stay_text_in_every_format() {
         );
     }
     let markdown = print("markdown");
-    assert!(
-        markdown.contains(r"a\|b\<img src=x\>!\[\](x)") && !markdown.contains("\n# b"),
-        "{markdown}"
-    );
+    markdown.assert_contains(r"a\|b\<img src=x\>!\[\](x)");
+    markdown.assert_lacks("\n# b");
     let html = print("html");
-    assert!(
-        html.contains("a|b&lt;img src=x&gt;") && !html.contains("<img"),
-        "{html}"
-    );
+    html.assert_contains("a|b&lt;img src=x&gt;");
+    html.assert_lacks("<img");
     let text = print("table");
-    assert!(
-        !text.contains('\u{1b}') && text.lines().all(|line| line.width() <= 100),
-        "{text}"
-    );
+    text.assert_lacks("\u{1b}");
+    assert!(text.lines().all(|line| line.width() <= 100), "{text}");
 }
 
 #[test]
@@ -286,7 +271,7 @@ fn a_name_in_markdown_mentions_and_links_to_nothing() {
         ("`@a|@b", r"\``@a`\|`@b`"),
     ] {
         let markdown = report("--format markdown", lines(1, |_| json!({"model": name}))).out;
-        assert!(markdown.contains(shown), "{markdown}");
+        markdown.assert_contains(shown);
     }
 }
 
@@ -399,11 +384,8 @@ fn each_caller_instance_and_revision_has_its_share() {
             "{out}"
         );
     }
-    assert!(
-        report("--by caller", log())
-            .out
-            .contains("logs it with --caller")
-    );
+    let unlogged = report("--by caller", log());
+    unlogged.out.assert_contains("logs it with --caller");
 }
 
 #[test]

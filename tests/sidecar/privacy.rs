@@ -47,10 +47,8 @@ fn nothing_private_reaches_a_log_a_scrape_or_the_page() {
         (200, std::fs::read_to_string(request_log).unwrap()),
     ]);
     for (status, text) in published {
-        assert!(
-            status == 200 && !text.is_empty() && !text.contains(SECRET),
-            "{status} {text}"
-        );
+        assert!(status == 200 && !text.is_empty(), "{status} {text}");
+        text.assert_lacks(SECRET);
     }
 }
 
