@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use toktach::observe::{Api, CountSource, Limits, Outcome, Rules, Skip};
 use toktach::tokenize::Tokenizers;
 
-use crate::exchange::{Exchange, assert_near, usage};
+use crate::exchange::{Exchange, assert_near, stream_of, usage};
 use crate::routes::{assert_measured, assert_tool_time_is_not_decoding, counts, paced};
 
 const CONVERSE: &str = "/model/us.amazon.nova-pro-v1%3A0/converse-stream";
@@ -288,9 +288,7 @@ fn a_maker_whose_format_is_unknown_is_counted_as_unreadable() {
 
 #[test]
 fn sagemaker_carries_the_engines_stream_cut_anywhere() {
-    let chat = Exchange::chat()
-        .chunks(40, " tea", 100.0, 20.0)
-        .finish("length", usage(40));
+    let chat = stream_of(40, " tea", 20.0).finish("length", usage(40));
     let mut exchange = stream("/endpoints/e/invocations-response-stream");
     for (at, piece) in chat.resplit(|| 37).reads {
         exchange = exchange.read(at, event("PayloadPart", String::from_utf8(piece).unwrap()));

@@ -1,35 +1,25 @@
 //! Past a bound on observation, the skip is counted and the outcome stands.
 
-use std::sync::Arc;
-
 use serde_json::{Value, json};
 use toktach::observe::{CountSource, Limits, Outcome, PendingFigures, Rules, Skip};
 use toktach::tokenize::Tokenizers;
 
-use crate::exchange::{Exchange, O200K, delta, usage};
+use crate::exchange::{Exchange, O200K, delta, stream_of, usage};
 
 fn bounded(exchange: Exchange) -> Exchange {
     let limits = Limits {
         max_observed_bytes: 20_000,
         ..Limits::default()
     };
-    let rules = Rules::custom(
-        Tokenizers::single(Some(O200K.clone())),
-        CountSource::Engine,
-        [].into(),
-        limits,
-    );
-    Exchange {
-        rules: Arc::new(rules),
-        ..exchange
-    }
+    let tokenizers = Tokenizers::single(Some(O200K.clone()));
+    let rules = Rules::custom(tokenizers, CountSource::Engine, [].into(), limits);
+    exchange.under(rules)
 }
 
 #[test]
 fn an_oversized_event_is_passed_over_and_later_usage_still_counts() {
     let exchange = bounded(
-        Exchange::chat()
-            .chunks(20, " tea", 100.0, 20.0)
+        stream_of(20, " tea", 20.0)
             .chunks(1, &"x".repeat(50_000), 600.0, 0.0)
             .finish("stop", usage(99)),
     );
@@ -50,13 +40,8 @@ fn an_oversized_event_is_passed_over_and_later_usage_still_counts() {
 fn vectors_are_never_held() {
     let vectors = vec![json!({"embedding": vec![0.125; 1000]}); 100];
     let reply = json!({"data": vectors, "usage": {"prompt_tokens": 700}});
-    let figures = bounded(Exchange::whole(
-        "/v1/embeddings",
-        json!({"input": "a"}),
-        reply,
-    ))
-    .resplit(|| 4000)
-    .figures();
+    let exchange = Exchange::whole("/v1/embeddings", json!({"input": "a"}), reply);
+    let figures = bounded(exchange).resplit(|| 4000).figures();
     assert_eq!(
         (figures.input.unwrap().tokens, figures.output, figures.skips),
         (700, None, vec![])
@@ -68,12 +53,8 @@ fn an_oversized_prompt_still_names_its_model() {
     let request =
         json!({"messages": [{"content": "tea ".repeat(20_000)}], "model": "last", "n": 2});
     let with = |usage: Value| {
-        bounded(Exchange::whole(
-            "/v1/chat/completions",
-            request.clone(),
-            json!({"choices": [], "usage": usage}),
-        ))
-        .figures()
+        let reply = json!({"choices": [], "usage": usage});
+        bounded(Exchange::whole_chat(request.clone(), reply)).figures()
     };
     let figures = with(Value::Null);
     assert_eq!(
@@ -144,17 +125,10 @@ fn the_choices_within_the_bound_are_not_taken_for_the_whole_reply() {
     let prompts = vec!["tea"; 200];
     let item = json!({"text": "a", "meta_info": {"prompt_tokens": 50, "completion_tokens": 100, "finish_reason": {"type": "length"}}});
     let choices: Vec<_> = (0..200).map(|n| json!({"index": n, "text": "a"})).collect();
+    let (items, choices) = (json!(vec![item; 200]), json!({"choices": choices}));
     for exchange in [
-        Exchange::whole(
-            "/generate",
-            json!({"text": prompts}),
-            json!(vec![item; 200]),
-        ),
-        Exchange::whole(
-            "/v1/completions",
-            json!({"prompt": prompts}),
-            json!({"choices": choices}),
-        ),
+        Exchange::whole("/generate", json!({"text": prompts}), items),
+        Exchange::whole("/v1/completions", json!({"prompt": prompts}), choices),
     ] {
         let figures = exchange.figures();
         assert_eq!((figures.output, figures.end_to_end_speed), (None, None));
@@ -167,12 +141,8 @@ fn the_choices_within_the_bound_are_not_taken_for_the_whole_reply() {
 fn a_batch_with_an_oversized_item_has_no_count_of_its_output() {
     let item = |text: &str| json!({"text": text, "meta_info": {"prompt_tokens": 50, "completion_tokens": 100, "finish_reason": {"type": "length"}}});
     let reply = json!([item("a"), item(&"x".repeat(50_000)), item("a")]);
-    let figures = bounded(Exchange::whole(
-        "/generate",
-        json!({"text": ["a", "b", "c"]}),
-        reply,
-    ))
-    .figures();
+    let exchange = Exchange::whole("/generate", json!({"text": ["a", "b", "c"]}), reply);
+    let figures = bounded(exchange).figures();
     assert_eq!(figures.output, None);
     assert_eq!(figures.input.unwrap().source, CountSource::Tokenizer);
 }

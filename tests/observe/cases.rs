@@ -1,9 +1,10 @@
 //! The model-labelled cases and the recordings of real engines in `tests/data`.
 
 use serde_json::Value;
-use toktach::observe::{Count, CountSource, Outcome};
+use toktach::observe::CountSource::{Engine, Tokenizer};
+use toktach::observe::Outcome;
 
-use crate::exchange::Exchange;
+use crate::exchange::{Exchange, counted};
 
 /// Read off each recording: the milliseconds to its first output, the tokens after its first burst,
 /// and the milliseconds that they took.
@@ -65,16 +66,11 @@ pub fn recordings(folder: &str) -> Vec<(String, Value, Exchange)> {
     let captures = paths.into_iter().map(|path| {
         let capture: Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
         let headers = capture["headers"].as_array().unwrap();
+        let is_type = |name: &str| name.eq_ignore_ascii_case("content-type");
         let content_type = headers
             .iter()
-            .find(|pair| {
-                pair[0]
-                    .as_str()
-                    .unwrap()
-                    .eq_ignore_ascii_case("content-type")
-            })
-            .unwrap();
-        let mut exchange = exchange(&capture, content_type[1].as_str().unwrap());
+            .find(|pair| pair[0].as_str().is_some_and(is_type));
+        let mut exchange = exchange(&capture, content_type.unwrap()[1].as_str().unwrap());
         for read in capture["reads"].as_array().unwrap() {
             exchange = exchange.read(read[0].as_f64().unwrap(), read[1].as_str().unwrap());
         }
@@ -109,18 +105,11 @@ fn check(case: &Value, exchange: &Exchange, form: &str) {
     ] {
         match expected.as_u64() {
             Some(0) => assert_eq!(count.map_or(0, |count| count.tokens), 0, "{name}"),
-            Some(tokens) => assert_eq!(
-                count,
-                Some(Count {
-                    tokens,
-                    source: CountSource::Engine
-                }),
-                "{name}"
-            ),
+            Some(tokens) => assert_eq!(count, counted(tokens, Engine), "{name}"),
             None if figures.outcome == Outcome::Rejected => assert_eq!(count, None, "{name}"),
             None => {
                 let count = count.unwrap_or_else(|| panic!("{name}: no count"));
-                assert_eq!(count.source, CountSource::Tokenizer, "{name}");
+                assert_eq!(count.source, Tokenizer, "{name}");
                 assert_eq!(
                     count.tokens > 0,
                     case["name"] != "ollama-load-only",
@@ -166,16 +155,9 @@ fn every_capture_gives_the_engines_counts_and_the_timings_of_its_reads() {
                 // The reply has no usage, so the prompt's ids are counted.
                 Some(12) if name == "vllm-generate-ids" => assert_eq!(count.unwrap().tokens, 12),
                 Some(_) if name == "ollama-openai-chat-no-usage" => {
-                    assert_eq!(count.unwrap().source, CountSource::Tokenizer)
+                    assert_eq!(count.unwrap().source, Tokenizer)
                 }
-                Some(tokens) => assert_eq!(
-                    count,
-                    Some(Count {
-                        tokens,
-                        source: CountSource::Engine
-                    }),
-                    "{name}"
-                ),
+                Some(tokens) => assert_eq!(count, counted(tokens, Engine), "{name}"),
             }
         }
         assert!(

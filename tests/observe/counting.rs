@@ -1,9 +1,9 @@
 //! Counting with the tokenizer when the engine gives no count.
 
 use serde_json::{Value, json};
-use toktach::observe::{Count, CountSource};
+use toktach::observe::CountSource;
 
-use crate::exchange::{Exchange, O200K, delta};
+use crate::exchange::{Exchange, O200K, counted, delta};
 
 const ENGLISH: &str = "The sidecar watches replies go by, and doesn't change them. On 14 March it counted 1,204,551 tokens!\n\nWas the rollout slower? Nobody knew; (perhaps) the \"baseline\" would tell.";
 const CHINESE: &str = "今天的推理服务运行正常，平均速度为每秒一百二十个词元。如果引擎变慢，告警会在半小时内触发；请先检查显卡温度和批处理大小。绿茶与红茶都很好喝";
@@ -104,19 +104,9 @@ fn a_prompt_is_its_text_without_structure_or_media() {
         (json!({"prompt": [[1, 2, 3], [4]], "stop": ["end"]}), 4),
     ];
     for (request, tokens) in requests {
-        let figures = Exchange::whole(
-            "/v1/completions",
-            request,
-            json!({"choices": [{"text": "a"}]}),
-        )
-        .figures();
-        assert_eq!(
-            figures.input,
-            Some(Count {
-                tokens,
-                source: CountSource::Tokenizer
-            })
-        );
+        let reply = json!({"choices": [{"text": "a"}]});
+        let figures = Exchange::whole("/v1/completions", request, reply).figures();
+        assert_eq!(figures.input, counted(tokens, CountSource::Tokenizer));
         assert!(figures.request.estimated_prompt_tokens < 100);
     }
 }
@@ -125,50 +115,23 @@ fn a_prompt_is_its_text_without_structure_or_media() {
 fn an_echoed_prompt_is_not_counted_as_output() {
     let (prompt, both) = ("green tea", "green tea is hot");
     let output = |path, request, reply| {
-        Exchange::whole(path, request, reply)
-            .figures()
-            .output
-            .map(|count| count.tokens)
+        let figures = Exchange::whole(path, request, reply).figures();
+        figures.output.map(|count| count.tokens)
     };
-    let completion = json!({"choices": [{"text": both}]});
-    assert_eq!(
-        output(
-            "/v1/completions",
-            json!({"prompt": prompt, "echo": true}),
-            completion.clone()
-        ),
-        Some(2)
-    );
-    assert_eq!(
-        output(
-            "/v1/completions",
-            json!({"prompt": prompt}),
-            completion.clone()
-        ),
-        Some(4)
-    );
-    assert_eq!(
-        output(
-            "/v1/completions",
-            json!({"prompt": [1, 2], "echo": true}),
-            completion
-        ),
-        None
-    );
+    for (request, tokens) in [
+        (json!({"prompt": prompt, "echo": true}), Some(2)),
+        (json!({"prompt": prompt}), Some(4)),
+        (json!({"prompt": [1, 2], "echo": true}), None),
+    ] {
+        let reply = json!({"choices": [{"text": both}]});
+        assert_eq!(output("/v1/completions", request, reply), tokens);
+    }
     let full_text = json!({"inputs": prompt, "parameters": {"return_full_text": true}});
-    assert_eq!(
-        output("/generate", full_text, json!({"generated_text": both})),
-        Some(2)
-    );
+    let reply = json!({"generated_text": both});
+    assert_eq!(output("/generate", full_text, reply), Some(2));
     for text in [both, " is hot"] {
-        assert_eq!(
-            output(
-                "/v2/models/m/generate",
-                json!({"text_input": prompt}),
-                json!({"text_output": text})
-            ),
-            Some(2)
-        );
+        let (request, reply) = (json!({"text_input": prompt}), json!({"text_output": text}));
+        assert_eq!(output("/v2/models/m/generate", request, reply), Some(2));
     }
 
     let text = |text| json!({"choices": [{"text": text}]});
@@ -185,17 +148,10 @@ fn an_echoed_prompt_is_not_counted_as_output() {
 
 #[test]
 fn long_runs_and_special_tokens_are_ordinary_text() {
-    assert_eq!(
-        O200K.count("<|endoftext|>"),
-        whole_text_count("<|endoftext|>")
-    );
-    assert!(O200K.count("<|endoftext|>") > 1);
-    assert_eq!(
-        O200K.count(&"a".repeat(80_000)),
-        whole_text_count(&"a".repeat(8_000)) * 10
-    );
-    assert_eq!(
-        O200K.count(&" ".repeat(128_000)),
-        whole_text_count(&" ".repeat(12_800)) * 10
-    );
+    let special = "<|endoftext|>";
+    assert_eq!(O200K.count(special), whole_text_count(special));
+    assert!(O200K.count(special) > 1);
+    for run in ["a".repeat(8_000), " ".repeat(12_800)] {
+        assert_eq!(O200K.count(&run.repeat(10)), whole_text_count(&run) * 10);
+    }
 }

@@ -1,6 +1,5 @@
 //! Routes, and the corners of each API that the cases in `tests/data` leave out.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -26,31 +25,33 @@ fn routes_are_known_under_any_prefix() {
         Some((observed.figures.request.api, observed.figures.request.model))
     };
     let named = |api, model: &str| Some((api, Some(model.to_owned())));
+    let path = "/team/a/v1/chat/completions/?key=1";
     assert_eq!(
-        route("/team/a/v1/chat/completions/?key=1", json!({"model": "m"})),
+        route(path, json!({"model": "m"})),
         named(Api::OpenaiChat, "m")
     );
-    assert_eq!(
-        route("/openai/deployments/d/chat/completions", json!({})),
-        named(Api::OpenaiChat, "d")
-    );
-    assert_eq!(
-        route("/v1/projects/p/models/g-1.5:generateContent", json!({})),
-        named(Api::Gemini, "g-1.5")
-    );
-    assert_eq!(
-        route("/v2/models/t/versions/2/generate", json!({})),
-        named(Api::Triton, "t")
-    );
-    assert_eq!(
-        route("/generate", json!({"inputs": "a"})),
-        Some((Api::Tgi, None))
-    );
-    assert_eq!(
-        route("/generate", json!({"text": "a"})),
-        Some((Api::Sglang, None))
-    );
-    assert_eq!(route("/", json!({"inputs": "a"})), Some((Api::Tgi, None)));
+    for (path, api, model) in [
+        (
+            "/openai/deployments/d/chat/completions",
+            Api::OpenaiChat,
+            "d",
+        ),
+        (
+            "/v1/projects/p/models/g-1.5:generateContent",
+            Api::Gemini,
+            "g-1.5",
+        ),
+        ("/v2/models/t/versions/2/generate", Api::Triton, "t"),
+    ] {
+        assert_eq!(route(path, json!({})), named(api, model));
+    }
+    for (path, key, api) in [
+        ("/generate", "inputs", Api::Tgi),
+        ("/generate", "text", Api::Sglang),
+        ("/", "inputs", Api::Tgi),
+    ] {
+        assert_eq!(route(path, json!({key: "a"})), Some((api, None)));
+    }
     for path in [
         "/",
         "/api/pull",
@@ -66,16 +67,12 @@ fn routes_are_known_under_any_prefix() {
 #[test]
 fn a_setting_maps_further_routes() {
     let routes = [("/invocations".to_owned(), Api::OpenaiChat)].into();
-    let rules = Arc::new(Rules::custom(
-        Tokenizers::single(None),
-        CountSource::Engine,
-        routes,
-        Limits::default(),
-    ));
+    let tokenizers = Tokenizers::single(None);
+    let rules = Rules::custom(tokenizers, CountSource::Engine, routes, Limits::default());
     let exchange = Exchange::stream("/endpoint/invocations")
         .chunks(2, "a", 1.0, 1.0)
         .finish("stop", usage(3));
-    assert_eq!(counts(&Exchange { rules, ..exchange }), (9, 3));
+    assert_eq!(counts(&exchange.under(rules)), (9, 3));
 }
 
 #[test]
@@ -128,22 +125,11 @@ fn whole_replies_are_tokenized_in_every_api() {
 #[test]
 fn a_batch_adds_its_prompts_and_choices_share_one() {
     let item = |prompt: u64| json!({"text": "a", "meta_info": {"prompt_tokens": prompt, "completion_tokens": 5, "finish_reason": {"type": "length"}}});
-    assert_eq!(
-        counts(&Exchange::whole(
-            "/generate",
-            json!({"text": ["a", "b"]}),
-            json!([item(3), item(4)])
-        )),
-        (7, 10)
-    );
-    assert_eq!(
-        counts(&Exchange::whole(
-            "/generate",
-            json!({"text": "a", "sampling_params": {"n": 2}}),
-            json!([item(3), item(3)])
-        )),
-        (3, 10)
-    );
+    let of = |request, reply| counts(&Exchange::whole("/generate", request, reply));
+    let batch = json!({"text": ["a", "b"]});
+    assert_eq!(of(batch, json!([item(3), item(4)])), (7, 10));
+    let choices = json!({"text": "a", "sampling_params": {"n": 2}});
+    assert_eq!(of(choices, json!([item(3), item(3)])), (3, 10));
 }
 
 #[test]
@@ -151,30 +137,22 @@ fn one_usage_beside_the_last_choice_covers_them_all() {
     let mut last = finish(1, "stop");
     last["usage"] = usage(7);
     let text = json!({"content": "tea"});
-    assert_eq!(
-        counts(
-            &Exchange::chat()
-                .then(delta(0, text.clone()))
-                .then(delta(1, text))
-                .then(finish(0, "stop"))
-                .then(last)
-        ),
-        (9, 7)
-    );
+    let events = [
+        delta(0, text.clone()),
+        delta(1, text),
+        finish(0, "stop"),
+        last,
+    ];
+    let exchange = events.into_iter().fold(Exchange::chat(), Exchange::then);
+    assert_eq!(counts(&exchange), (9, 7));
 }
 
 #[test]
 fn llamacpps_count_of_only_its_first_choice_is_not_the_replys() {
     let choice = |index| json!({"index": index, "message": {"content": "green tea"}, "finish_reason": "length"});
     let reply = json!({"choices": [choice(0), choice(1)], "usage": usage(2), "timings": {"predicted_n": 2}});
-    assert_eq!(
-        counts(&Exchange::whole(
-            "/v1/chat/completions",
-            json!({"n": 2}),
-            reply
-        )),
-        (9, 4)
-    );
+    let exchange = Exchange::whole_chat(json!({"n": 2}), reply);
+    assert_eq!(counts(&exchange), (9, 4));
 }
 
 #[test]
@@ -197,47 +175,30 @@ fn engine_timings_are_read_wherever_they_are() {
     let chat = |extra: &str, value: Value| {
         let mut reply = json!({"choices": [], "usage": {"prompt_tokens": 100, "completion_tokens": 21, "prompt_tokens_details": {"cached_tokens": 20}}});
         reply[extra] = value;
-        Exchange::whole("/v1/chat/completions", json!({}), reply)
+        Exchange::whole_chat(json!({}), reply)
     };
     let ollama = json!({"done": true, "prompt_eval_count": 100, "prompt_eval_duration": 2e8, "eval_count": 20, "eval_duration": 5e8, "load_duration": 3e9});
     let ollama = Exchange::whole("/api/chat", json!({"stream": false}), ollama);
     assert_eq!(ollama.figures().engine.load, Some(Duration::from_secs(3)));
-    let tgi = Exchange::whole(
-        "/generate",
-        json!({"inputs": "a"}),
-        json!({"generated_text": "b"}),
-    )
-    .header("x-prompt-tokens", "7")
-    .header("x-generated-tokens", "20")
-    .header("x-inference-time", "500");
+    let reply = json!({"generated_text": "b"});
+    let tgi = Exchange::whole("/generate", json!({"inputs": "a"}), reply)
+        .header("x-prompt-tokens", "7")
+        .header("x-generated-tokens", "20")
+        .header("x-inference-time", "500");
     assert_eq!(counts(&tgi), (7, 20));
-    let exchanges = [
+    let llamacpp =
+        json!({"prompt_n": 80, "prompt_ms": 100, "predicted_n": 20, "predicted_ms": 500});
+    let vllm =
+        json!({"time_to_first_token_ms": 100, "generation_time_ms": 500, "tokens_per_second": 35});
+    let groq = json!({"usage": {"prompt_time": 0.1, "completion_time": 0.525}});
+    for (exchange, prompt_speed) in [
         (ollama, Some(500.0)),
         (tgi, None),
-        (
-            chat(
-                "timings",
-                json!({"prompt_n": 80, "prompt_ms": 100, "predicted_n": 20, "predicted_ms": 500}),
-            ),
-            Some(800.0),
-        ),
-        (
-            chat(
-                "metrics",
-                json!({"time_to_first_token_ms": 100, "generation_time_ms": 500, "tokens_per_second": 35}),
-            ),
-            Some(800.0),
-        ),
+        (chat("timings", llamacpp), Some(800.0)),
+        (chat("metrics", vllm), Some(800.0)),
         (chat("stats", json!({"tokens_per_second": 40})), None),
-        (
-            chat(
-                "x_groq",
-                json!({"usage": {"prompt_time": 0.1, "completion_time": 0.525}}),
-            ),
-            Some(800.0),
-        ),
-    ];
-    for (exchange, prompt_speed) in exchanges {
+        (chat("x_groq", groq), Some(800.0)),
+    ] {
         let engine = exchange.figures().engine;
         assert_near(engine.output_speed, 40.0);
         assert_eq!(engine.prompt_speed, prompt_speed);
@@ -299,7 +260,7 @@ fn the_body_decides_whether_it_is_a_stream() {
         .header("content-type", "text/plain")
         .chunks(20, " tea", 100.0, 20.0)
         .finish("stop", usage(21));
-    assert_near(events.figures().output_speed, 50.0);
+    events.assert_speed(50.0);
     // A gateway in Python writes a space after each colon.
     for space in ["", " "] {
         let start = Exchange::new("/api/generate", json!({}), "application/json");
@@ -307,7 +268,7 @@ fn the_body_decides_whether_it_is_a_stream() {
             let line = format!("{{\"response\":\" tea\",\"done\":{space}{}}}\n", n == 19);
             exchange.read(100.0 + 20.0 * f64::from(n), line)
         });
-        assert_near(lines.figures().output_speed, 50.0);
+        lines.assert_speed(50.0);
     }
 }
 
@@ -392,12 +353,8 @@ fn a_garbled_event_costs_the_figures_only_of_a_short_reply() {
 #[test]
 fn a_batch_adds_its_cached_and_reasoning_tokens_too() {
     let item = |cached: u64, reasoning: u64| json!({"text": "a", "meta_info": {"prompt_tokens": 100, "completion_tokens": 50, "cached_tokens": cached, "reasoning_tokens": reasoning}});
-    let figures = Exchange::whole(
-        "/generate",
-        json!({"text": ["a", "b"]}),
-        json!([item(90, 30), item(10, 5)]),
-    )
-    .figures();
+    let reply = json!([item(90, 30), item(10, 5)]);
+    let figures = Exchange::whole("/generate", json!({"text": ["a", "b"]}), reply).figures();
     assert_eq!(
         (figures.cached_input_tokens, figures.reasoning_tokens),
         (Some(100), Some(35))
@@ -408,23 +365,15 @@ fn a_batch_adds_its_cached_and_reasoning_tokens_too() {
 fn usage_inside_each_choice_adds_up() {
     let choice = |index, tokens| json!({"index": index, "message": {"content": "tea"}, "usage": usage(tokens)});
     let reply = json!({"choices": [choice(0, 50), choice(1, 51)]});
-    assert_eq!(
-        counts(&Exchange::whole(
-            "/v1/chat/completions",
-            json!({"n": 2}),
-            reply
-        )),
-        (9, 101)
-    );
+    let exchange = Exchange::whole_chat(json!({"n": 2}), reply);
+    assert_eq!(counts(&exchange), (9, 101));
 }
 
 #[test]
 fn text_that_a_choice_gives_in_two_fields_counts_once() {
     let chunk = json!({"choices": [{"index": 0, "text": " tea", "delta": {"content": " tea"}}]});
-    let observed = (0..20)
-        .fold(Exchange::chat(), |exchange, n| {
-            exchange.event(20.0 * f64::from(n), chunk.clone())
-        })
+    let observed = Exchange::chat()
+        .events(20, chunk, 0.0, 20.0)
         .finish("length", Value::Null)
         .observe();
     assert!(
@@ -436,6 +385,6 @@ fn text_that_a_choice_gives_in_two_fields_counts_once() {
     assert_eq!(observed.figures.output.unwrap().tokens, 20);
 
     let reply = json!({"choices": [{"text": " tea", "message": {"content": " tea"}}]});
-    let whole = Exchange::whole("/v1/chat/completions", json!({"prompt": "a"}), reply);
+    let whole = Exchange::whole_chat(json!({"prompt": "a"}), reply);
     assert_eq!(counts(&whole).1, 1);
 }

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use http::HeaderMap;
 use serde_json::{Value, json};
 use toktach::observe::{
-    CountSource, Ending, Event, Observer, Output, PendingFigures, RequestFigures, Rules,
+    Count, CountSource, Ending, Event, Observer, Output, PendingFigures, RequestFigures, Rules,
+    Skip,
 };
 use toktach::tokenize::{Source, Tokenizers, Vocabulary};
 
@@ -89,6 +90,11 @@ impl Exchange {
         Self::new(path, request, "application/json").read(500.0, reply.to_string())
     }
 
+    /// A chat that is not streamed.
+    pub fn whole_chat(request: Value, reply: Value) -> Self {
+        Self::whole("/v1/chat/completions", request, reply)
+    }
+
     pub fn header(mut self, name: &'static str, value: &str) -> Self {
         self.headers.insert(name, value.parse().unwrap());
         self
@@ -111,9 +117,22 @@ impl Exchange {
 
     /// Chat chunks of this text, the first at `start` and the rest `gap` apart.
     pub fn chunks(self, count: usize, text: &str, start: f64, gap: f64) -> Self {
-        (0..count).fold(self, |exchange, n| {
-            exchange.event(start + n as f64 * gap, delta(0, json!({"content": text})))
-        })
+        self.events(count, delta(0, json!({"content": text})), start, gap)
+    }
+
+    /// The same for any event.
+    pub fn events(self, count: usize, data: Value, start: f64, gap: f64) -> Self {
+        let times = (0..count).map(|n| start + n as f64 * gap);
+        times.fold(self, |exchange, at| exchange.event(at, data.clone()))
+    }
+
+    pub fn ending(self, ending: Ending) -> Self {
+        Self { ending, ..self }
+    }
+
+    pub fn under(self, rules: impl Into<Arc<Rules>>) -> Self {
+        let rules = rules.into();
+        Self { rules, ..self }
     }
 
     /// The finish chunk, the usage chunk unless `usage` is null, and the terminator.
@@ -164,6 +183,18 @@ impl Exchange {
 
     pub fn figures(&self) -> RequestFigures {
         self.observe().figures
+    }
+
+    #[track_caller]
+    pub fn assert_speed(&self, expected: f64) {
+        assert_near(self.figures().output_speed, expected);
+    }
+
+    /// It has no speed, and this is the only reason.
+    #[track_caller]
+    pub fn assert_skipped(&self, reason: Skip) {
+        let figures = self.figures();
+        assert_eq!((figures.output_speed, figures.skips), (None, vec![reason]));
     }
 
     pub fn observe(&self) -> Observed {
@@ -248,6 +279,15 @@ pub fn finish(choice: usize, reason: &str) -> Value {
 
 pub fn usage(output: u64) -> Value {
     json!({"prompt_tokens": 9, "completion_tokens": output})
+}
+
+/// A chat's stream so far: chunks of this text, the first at 100 ms and the rest `gap` apart.
+pub fn stream_of(count: usize, text: &str, gap: f64) -> Exchange {
+    Exchange::chat().chunks(count, text, 100.0, gap)
+}
+
+pub fn counted(tokens: u64, source: CountSource) -> Option<Count> {
+    Some(Count { tokens, source })
 }
 
 #[track_caller]

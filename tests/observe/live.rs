@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use toktach::observe::{Ending, Outcome};
 
-use crate::exchange::{Exchange, Observed, delta, usage};
+use crate::exchange::{Exchange, Observed, delta, stream_of, usage};
 
 fn live_tokens(observed: &Observed) -> Vec<u64> {
     observed
@@ -22,31 +22,17 @@ fn halfway_through_ttft_is_known_and_half_the_tokens_are_counted() {
         .finish("length", usage(120))
         .observe();
     assert_eq!(observed.first_output_at, Some(300.0));
-    let so_far: u64 = observed
-        .outputs
-        .iter()
-        .filter(|(at, _)| *at < 1500.0)
-        .map(|(_, output)| output.tokens)
-        .sum();
-    assert_eq!(so_far, 60);
-    assert_eq!(
-        observed
-            .outputs
-            .iter()
-            .filter(|(_, output)| output.decoded)
-            .count(),
-        119
-    );
+    let outputs = || observed.outputs.iter();
+    let so_far = outputs().filter(|(at, _)| *at < 1500.0);
+    assert_eq!(so_far.map(|(_, output)| output.tokens).sum::<u64>(), 60);
+    assert_eq!(outputs().filter(|(_, output)| output.decoded).count(), 119);
 }
 
 #[test]
 fn a_late_count_never_tops_the_live_one_up() {
     let mut last = json!({"choices": [{"delta": {"content": " tea"}, "finish_reason": "stop"}]});
     last["usage"] = usage(30);
-    let observed = Exchange::chat()
-        .chunks(2, " tea", 100.0, 20.0)
-        .event(140.0, last)
-        .observe();
+    let observed = stream_of(2, " tea", 20.0).event(140.0, last).observe();
     assert_eq!(live_tokens(&observed), [1, 1, 1]);
     assert_eq!(observed.figures.output.unwrap().tokens, 30);
 }
@@ -65,8 +51,7 @@ fn running_counts_are_live_but_not_the_hidden_tokens_before_them() {
 
 #[test]
 fn timing_ends_with_the_reply_and_not_with_the_connection() {
-    let observed = Exchange::chat()
-        .chunks(2, " tea", 100.0, 20.0)
+    let observed = stream_of(2, " tea", 20.0)
         .finish("stop", Value::Null)
         .read(60_000.0, ": ping\n\n")
         .observe();
@@ -76,11 +61,8 @@ fn timing_ends_with_the_reply_and_not_with_the_connection() {
 
 #[test]
 fn a_client_that_gives_up_waiting_leaves_its_wait() {
-    let figures = Exchange {
-        ending: Ending::ClientLeft,
-        ..Exchange::chat().read(8000.0, ": ping\n\n")
-    }
-    .figures();
+    let waiting = Exchange::chat().read(8000.0, ": ping\n\n");
+    let figures = waiting.ending(Ending::ClientLeft).figures();
     assert_eq!(
         (figures.outcome, figures.abandoned_wait),
         (Outcome::ClientAbort, Some(Duration::from_secs(8)))

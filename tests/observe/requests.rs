@@ -3,15 +3,13 @@
 use serde_json::{Value, json};
 use toktach::observe::{Count, CountSource, Outcome, Skip};
 
-use crate::exchange::{Exchange, assert_near, usage};
+use crate::exchange::{Exchange, stream_of, usage};
 
 const ENCODINGS: [&str; 5] = ["gzip", "deflate", "raw deflate", "br", "zstd"];
 
 /// Forty tokens at 50 a second, in reply to a prompt of this many.
 fn chat(prompt_tokens: usize, usage: Value) -> Exchange {
-    let mut exchange = Exchange::chat()
-        .chunks(40, " tea", 100.0, 20.0)
-        .finish("length", usage);
+    let mut exchange = stream_of(40, " tea", 20.0).finish("length", usage);
     let messages = json!([{"role": "user", "content": " tea".repeat(prompt_tokens)}]);
     exchange.request = json!({"messages": messages, "model": "m", "stream": true})
         .to_string()
@@ -65,7 +63,7 @@ fn a_compressed_request_has_the_size_and_count_of_the_plain_one() {
 #[test]
 fn a_plain_request_is_read_whatever_its_encoding_is_called() {
     let plain = chat(8_000, usage(40));
-    assert_near(plain.figures().output_speed, 50.0);
+    plain.assert_speed(50.0);
     for name in ["UTF-8", "gzip", "br"] {
         assert_eq!(
             labelled(plain.clone(), name).figures(),

@@ -220,7 +220,7 @@ fn token_ids_without_text_are_output() {
         paced_events(begun, 100.0, vllm(json!([7, 8, 9]), Value::Null)),
         "length",
     );
-    assert_near(speculative.figures().output_speed, 150.0);
+    speculative.assert_speed(150.0);
 
     // Our own vocabulary has no text to count.
     let figures = Exchange {

@@ -7,16 +7,10 @@ use serde_json::{Value, json};
 use toktach::observe::{CountSource, Ending, Outcome, Rules, Skip};
 use toktach::tokenize::Tokenizers;
 
-use crate::exchange::{Exchange, assert_near, delta, finish, rules, usage};
+use crate::exchange::{Exchange, assert_near, delta, finish, rules, stream_of, usage};
 
 /// Texts that an engine may send as one token. Ours makes one, two or three of each.
 const TOKENS: [&str; 4] = [" tea", "tea ", " tok17", "w17 "];
-
-#[track_caller]
-fn assert_skipped(exchange: &Exchange, reason: Skip) {
-    let figures = exchange.figures();
-    assert_eq!((figures.output_speed, figures.skips), (None, vec![reason]));
-}
 
 #[test]
 fn the_wait_for_the_first_token_is_not_in_the_speed() {
@@ -44,10 +38,8 @@ fn every_token_of_the_first_event_is_left_out() {
         ("stop", usage(25)),
         ("stop", Value::Null),
     ] {
-        let exchange = Exchange::chat()
-            .chunks(6, " one two three four", 100.0, 200.0)
-            .finish(reason, usage);
-        assert_near(exchange.figures().output_speed, 20.0);
+        let exchange = stream_of(6, " one two three four", 200.0).finish(reason, usage);
+        exchange.assert_speed(20.0);
     }
 }
 
@@ -75,8 +67,7 @@ fn every_event_of_the_first_burst_is_left_out() {
 #[test]
 fn the_stop_token_counts_in_the_total_but_not_in_the_speed() {
     for token in TOKENS {
-        let figures = Exchange::chat()
-            .chunks(18, token, 100.0, 50.0)
+        let figures = stream_of(18, token, 50.0)
             .finish("stop", usage(19))
             .figures();
         assert_near(figures.output_speed, 20.0);
@@ -108,22 +99,18 @@ fn tokens_that_nothing_explains_do_not_inflate_the_speed() {
             .finish("stop", usage(count))
     };
     for count in [45, 130] {
-        assert_near(with(" tea", count).figures().output_speed, 50.0);
-        assert_near(with("tea ", count).figures().output_speed, 50.0);
+        with(" tea", count).assert_speed(50.0);
+        with("tea ", count).assert_speed(50.0);
     }
     for token in [" tok17", "w17 ", "茶"] {
-        assert_skipped(&with(token, 130), Skip::HiddenTokens);
+        with(token, 130).assert_skipped(Skip::HiddenTokens);
     }
 }
 
 #[test]
 fn streamed_reasoning_is_timed_with_the_answer() {
-    let thinking = (0..30).fold(Exchange::chat(), |exchange, n| {
-        exchange.event(
-            100.0 + 20.0 * f64::from(n),
-            delta(0, json!({"reasoning": " hmm", "reasoning_content": " hmm"})),
-        )
-    });
+    let thought = delta(0, json!({"reasoning": " hmm", "reasoning_content": " hmm"}));
+    let thinking = Exchange::chat().events(30, thought, 100.0, 20.0);
     let usage = json!({"prompt_tokens": 9, "completion_tokens": 40, "completion_tokens_details": {"reasoning_tokens": 30}});
     let figures = thinking
         .chunks(10, " tea", 700.0, 20.0)
@@ -146,8 +133,7 @@ fn reasoning_that_streams_inside_the_answer_is_not_taken_for_hidden() {
     let one = TOKENS.map(|token| (100, token, 20.0));
     for (events, text, gap) in one.into_iter().chain([(25, " tea tea tea tea", 80.0)]) {
         let with = |usage| {
-            Exchange::chat()
-                .chunks(events, text, 100.0, gap)
+            stream_of(events, text, gap)
                 .finish("length", usage)
                 .figures()
         };
@@ -165,55 +151,34 @@ fn reasoning_that_streams_inside_the_answer_is_not_taken_for_hidden() {
 
 #[test]
 fn after_summarised_reasoning_only_the_answer_is_timed() {
-    let mut exchange = Exchange::stream("/v1/responses");
-    for n in 0..20 {
-        exchange = exchange.event(
-            1000.0 + f64::from(n),
-            json!({"type": "response.reasoning_summary_text.delta", "delta": " plan"}),
-        );
-    }
-    for n in 0..40 {
-        exchange = exchange.event(
-            9000.0 + 20.0 * f64::from(n),
-            json!({"type": "response.output_text.delta", "delta": " tea"}),
-        );
-    }
+    let summary = json!({"type": "response.reasoning_summary_text.delta", "delta": " plan"});
+    let answer = json!({"type": "response.output_text.delta", "delta": " tea"});
     let usage = json!({"input_tokens": 9, "output_tokens": 940, "output_tokens_details": {"reasoning_tokens": 900}});
-    exchange = exchange.then(
-        json!({"type": "response.completed", "response": {"status": "completed", "usage": usage}}),
-    );
+    let response = json!({"status": "completed", "usage": usage});
+    let mut exchange = Exchange::stream("/v1/responses")
+        .events(20, summary, 1000.0, 1.0)
+        .events(40, answer, 9000.0, 20.0)
+        .then(json!({"type": "response.completed", "response": response}));
     for count in [CountSource::Engine, CountSource::Tokenizer] {
         exchange.rules = rules(count);
-        assert_near(exchange.figures().output_speed, 50.0);
+        exchange.assert_speed(50.0);
     }
 }
 
 #[test]
 fn a_larger_vocabulary_gap_is_trusted_only_where_nothing_can_be_hidden() {
     let reply = |first_block: Value| {
-        let mut exchange = Exchange::stream("/v1/messages").event(
-            50.0,
-            json!({"type": "content_block_start", "content_block": first_block}),
-        );
-        for n in 1..=10 {
-            let text = json!({"type": "text_delta", "text": " one two three four"});
-            exchange = exchange.event(
-                100.0 * f64::from(n),
-                json!({"type": "content_block_delta", "delta": text}),
-            );
-        }
-        exchange.then(json!({"type": "message_delta", "delta": {"stop_reason": "max_tokens"}, "usage": {"output_tokens": 60}}))
+        let start = json!({"type": "content_block_start", "content_block": first_block});
+        let text = json!({"type": "text_delta", "text": " one two three four"});
+        let more = json!({"type": "content_block_delta", "delta": text});
+        let end = json!({"type": "message_delta", "delta": {"stop_reason": "max_tokens"}, "usage": {"output_tokens": 60}});
+        Exchange::stream("/v1/messages")
+            .event(50.0, start)
+            .events(10, more, 100.0, 100.0)
+            .then(end)
     };
-    assert_near(
-        reply(json!({"type": "text", "text": ""}))
-            .figures()
-            .output_speed,
-        60.0,
-    );
-    assert_skipped(
-        &reply(json!({"type": "redacted_thinking", "data": "abc"})),
-        Skip::HiddenTokens,
-    );
+    reply(json!({"type": "text", "text": ""})).assert_speed(60.0);
+    reply(json!({"type": "redacted_thinking", "data": "abc"})).assert_skipped(Skip::HiddenTokens);
 }
 
 #[test]
@@ -223,10 +188,7 @@ fn running_counts_give_the_speed_whatever_the_vocabulary() {
         chunk["usage"] = usage(3 * n);
         exchange.event(100.0 * n as f64, chunk)
     });
-    assert_near(
-        exchange.finish("length", usage(60)).figures().output_speed,
-        30.0,
-    );
+    exchange.finish("length", usage(60)).assert_speed(30.0);
 }
 
 #[test]
@@ -251,15 +213,13 @@ fn several_choices_give_the_speed_of_one() {
 #[test]
 fn a_buffered_reply_has_no_speed() {
     let buffered = |exchange: Exchange| {
-        assert_skipped(&exchange.finish("length", usage(200)), Skip::SingleBurst)
+        exchange
+            .finish("length", usage(200))
+            .assert_skipped(Skip::SingleBurst)
     };
     buffered(Exchange::chat().chunks(200, " tea", 4000.0, 0.0));
     buffered(Exchange::chat().chunks(200, " tea", 4000.0, 0.1));
-    buffered(
-        Exchange::chat()
-            .chunks(1, " tea", 100.0, 0.0)
-            .chunks(199, " tea", 4000.0, 0.0),
-    );
+    buffered(stream_of(1, " tea", 0.0).chunks(199, " tea", 4000.0, 0.0));
     buffered((0..4).fold(Exchange::chat(), |exchange, write| {
         exchange.chunks(50, " tea", 4000.0 + f64::from(write) * 3.0, 0.0)
     }));
@@ -268,21 +228,18 @@ fn a_buffered_reply_has_no_speed() {
 #[test]
 fn the_fastest_engines_still_get_a_speed() {
     for speed in [1_000.0, 2_500.0, 3_000.0] {
-        let exchange = Exchange::chat()
-            .chunks(2_000, " tea", 100.0, 1e3 / speed)
-            .finish("length", usage(2_000));
+        let exchange = stream_of(2_000, " tea", 1e3 / speed).finish("length", usage(2_000));
         assert!((exchange.figures().output_speed.unwrap() / speed - 1.0).abs() < 0.01);
     }
 }
 
 #[test]
 fn a_slow_client_is_not_measured() {
-    let mut exchange = Exchange::chat()
-        .chunks(100, " tea", 100.0, 5.0)
+    let mut exchange = stream_of(100, " tea", 5.0)
         .chunks(100, " tea", 3600.0, 5.0)
         .finish("length", usage(200));
     exchange.held_up_at = Some(100);
-    assert_skipped(&exchange, Skip::SlowClient);
+    exchange.assert_skipped(Skip::SlowClient);
     let figures = exchange.figures();
     assert_near(figures.longest_gap.map(|gap| gap.as_secs_f64()), 0.005);
     assert_eq!(
@@ -298,23 +255,17 @@ fn a_slow_client_is_not_measured() {
 
 #[test]
 fn short_failed_and_abandoned_replies_have_no_speed() {
-    assert_skipped(
-        &Exchange::chat()
-            .chunks(15, " tea", 100.0, 20.0)
-            .finish("stop", usage(16)),
-        Skip::TooFewTokens,
-    );
+    stream_of(15, " tea", 20.0)
+        .finish("stop", usage(16))
+        .assert_skipped(Skip::TooFewTokens);
     for (ending, outcome) in [
         (Ending::Complete, Outcome::Truncated),
         (Ending::UpstreamBroke, Outcome::Truncated),
         (Ending::Cut, Outcome::Truncated),
         (Ending::ClientLeft, Outcome::ClientAbort),
     ] {
-        let exchange = Exchange {
-            ending,
-            ..Exchange::chat().chunks(40, " tea", 100.0, 20.0)
-        };
-        assert_skipped(&exchange, Skip::Incomplete);
+        let exchange = stream_of(40, " tea", 20.0).ending(ending);
+        exchange.assert_skipped(Skip::Incomplete);
         let figures = exchange.figures();
         assert_eq!(
             (
@@ -329,26 +280,17 @@ fn short_failed_and_abandoned_replies_have_no_speed() {
 
 #[test]
 fn a_client_that_leaves_after_the_terminator_succeeded() {
-    let exchange = Exchange {
-        ending: Ending::ClientLeft,
-        ..Exchange::chat()
-            .chunks(40, " tea", 100.0, 20.0)
-            .finish("length", usage(40))
-    };
+    let exchange = stream_of(40, " tea", 20.0)
+        .finish("length", usage(40))
+        .ending(Ending::ClientLeft);
     assert_eq!(exchange.figures().outcome, Outcome::Ok);
-    assert_near(exchange.figures().output_speed, 50.0);
+    exchange.assert_speed(50.0);
 }
 
 #[test]
 fn counting_by_tokenizer_changes_the_speeds_unit() {
-    let exchange = Exchange::chat()
-        .chunks(40, " green tea", 100.0, 20.0)
-        .finish("length", usage(40));
-    let figures = Exchange {
-        rules: rules(CountSource::Tokenizer),
-        ..exchange
-    }
-    .figures();
+    let exchange = stream_of(40, " green tea", 20.0).finish("length", usage(40));
+    let figures = exchange.under(rules(CountSource::Tokenizer)).figures();
     assert_near(figures.output_speed, 100.0);
     assert_near(figures.estimate_ratio, 2.0);
     assert_eq!(
@@ -362,21 +304,15 @@ fn counting_by_tokenizer_changes_the_speeds_unit() {
 
 #[test]
 fn without_a_tokenizer_only_the_engine_counts() {
-    let with = |text, events, usage| Exchange {
-        rules: Arc::new(Rules::new(Tokenizers::single(None), CountSource::Engine)),
-        ..Exchange::chat()
-            .chunks(events, text, 100.0, 200.0)
-            .finish("length", usage)
+    let rules = Arc::new(Rules::new(Tokenizers::single(None), CountSource::Engine));
+    let with = |text, events, usage| {
+        let exchange = stream_of(events, text, 200.0).finish("length", usage);
+        exchange.under(rules.clone())
     };
-    assert_near(with(" tea", 40, usage(40)).figures().output_speed, 5.0);
-    assert_near(
-        with(" one two three four", 6, usage(24))
-            .figures()
-            .output_speed,
-        20.0,
-    );
-    assert_skipped(&with("x=1;", 40, usage(160)), Skip::HiddenTokens);
-    assert_skipped(&with(" tea", 40, Value::Null), Skip::NoCount);
+    with(" tea", 40, usage(40)).assert_speed(5.0);
+    with(" one two three four", 6, usage(24)).assert_speed(20.0);
+    with("x=1;", 40, usage(160)).assert_skipped(Skip::HiddenTokens);
+    with(" tea", 40, Value::Null).assert_skipped(Skip::NoCount);
     assert_eq!(with(" tea", 40, Value::Null).figures().output, None);
 }
 
@@ -389,16 +325,10 @@ fn prompt_speed_needs_the_count_of_cached_tokens() {
             .figures()
             .prompt_speed
     };
-    assert_near(
-        with(
-            json!({"prompt_tokens": 1000, "completion_tokens": 1, "prompt_tokens_details": {"cached_tokens": 600}}),
-        ),
-        800.0,
-    );
-    assert_eq!(
-        with(json!({"prompt_tokens": 1000, "completion_tokens": 1})),
-        None
-    );
+    let cached = json!({"prompt_tokens": 1000, "completion_tokens": 1, "prompt_tokens_details": {"cached_tokens": 600}});
+    assert_near(with(cached), 800.0);
+    let untold = json!({"prompt_tokens": 1000, "completion_tokens": 1});
+    assert_eq!(with(untold), None);
 }
 
 #[test]
@@ -422,12 +352,9 @@ fn a_batch_has_no_prompt_speed_since_its_first_token_waits_for_one_prompt() {
 fn a_claim_of_no_reasoning_does_not_explain_a_threefold_count() {
     let usage = json!({"prompt_tokens": 9, "completion_tokens": 130, "completion_tokens_details": {"reasoning_tokens": 0}});
     for token in ["茶", " чай"] {
-        assert_skipped(
-            &Exchange::chat()
-                .chunks(40, token, 100.0, 20.0)
-                .finish("stop", usage.clone()),
-            Skip::HiddenTokens,
-        );
+        stream_of(40, token, 20.0)
+            .finish("stop", usage.clone())
+            .assert_skipped(Skip::HiddenTokens);
     }
 }
 
@@ -438,41 +365,31 @@ fn a_silence_that_hidden_tokens_may_have_filled_is_not_slowness() {
         json!({"tool_calls": [{"function": {"name": "get", "arguments": "{}"}}]}),
     );
     for usage in [usage(81), Value::Null] {
-        let held_back = Exchange::chat()
-            .chunks(30, " tea", 100.0, 50.0)
-            .event(4050.0, call.clone());
-        assert_skipped(&held_back.finish("tool_calls", usage), Skip::HiddenTokens);
+        let held_back = stream_of(30, " tea", 50.0).event(4050.0, call.clone());
+        held_back
+            .finish("tool_calls", usage)
+            .assert_skipped(Skip::HiddenTokens);
     }
     let paused = |usage| {
-        Exchange::chat()
-            .chunks(20, " tea", 100.0, 20.0)
+        stream_of(20, " tea", 20.0)
             .chunks(20, " tea", 2500.0, 20.0)
             .finish("stop", usage)
     };
     let reasoning = json!({"prompt_tokens": 9, "completion_tokens": 141, "completion_tokens_details": {"reasoning_tokens": 100}});
-    assert_skipped(&paused(reasoning), Skip::HiddenTokens);
-    assert_skipped(&paused(usage(141)), Skip::HiddenTokens);
+    paused(reasoning).assert_skipped(Skip::HiddenTokens);
+    paused(usage(141)).assert_skipped(Skip::HiddenTokens);
     // With nothing hidden, the engine really was that slow.
-    assert_near(paused(usage(41)).figures().output_speed, 39.0 / 2.78);
+    paused(usage(41)).assert_speed(39.0 / 2.78);
 }
 
 #[test]
 fn a_count_far_below_the_stream_does_not_slow_it() {
-    assert_near(
-        Exchange::chat()
-            .chunks(40, " tea", 100.0, 20.0)
-            .finish("stop", usage(1))
-            .figures()
-            .output_speed,
-        50.0,
-    );
+    stream_of(40, " tea", 20.0)
+        .finish("stop", usage(1))
+        .assert_speed(50.0);
 
-    let thinking = (0..60).fold(Exchange::chat(), |exchange, n| {
-        exchange.event(
-            20.0 * f64::from(n),
-            delta(0, json!({"reasoning_content": " hmm"})),
-        )
-    });
+    let thought = delta(0, json!({"reasoning_content": " hmm"}));
+    let thinking = Exchange::chat().events(60, thought, 0.0, 20.0);
     let apart = json!({"prompt_tokens": 9, "completion_tokens": 71, "total_tokens": 140, "reasoning_tokens": 60});
     let figures = thinking
         .chunks(70, " tea", 1200.0, 20.0)

@@ -84,21 +84,12 @@ fn the_most_specific_model_pattern_wins() {
         ("gpt-4o*".into(), None),
     ];
     let tokenizers = Tokenizers::new(patterns, Some(O200K.clone()));
-    let count = |model| {
-        tokenizers
-            .for_model(model)
-            .map(|vocabulary| vocabulary.count("绿茶与红茶都很好喝"))
-    };
-    assert_ne!(
-        cl100k.count("绿茶与红茶都很好喝"),
-        O200K.count("绿茶与红茶都很好喝")
-    );
-    assert_eq!(
-        count(Some("GPT-4")),
-        Some(cl100k.count("绿茶与红茶都很好喝"))
-    );
+    let text = "绿茶与红茶都很好喝";
+    let count = |model| Some(tokenizers.for_model(model)?.count(text));
+    assert_ne!(cl100k.count(text), O200K.count(text));
+    assert_eq!(count(Some("GPT-4")), Some(cl100k.count(text)));
     assert_eq!(count(Some("gpt-4o-mini")), None);
-    assert_eq!(count(None), Some(O200K.count("绿茶与红茶都很好喝")));
+    assert_eq!(count(None), Some(O200K.count(text)));
 }
 
 #[test]
