@@ -44,13 +44,8 @@ async fn bodies_pass_byte_for_byte_however_they_are_split() {
         let mut engine_rng = rng.fork();
         let client = async {
             let mut client = rig.client("").await;
-            send_in_pieces(
-                &mut client,
-                "POST / HTTP/1.1\r\nHost: test",
-                &request,
-                &mut rng,
-            )
-            .await;
+            let start = "POST / HTTP/1.1\r\nHost: test";
+            send_in_pieces(&mut client, start, &request, &mut rng).await;
             client.message().await.1
         };
         let engine = async {
@@ -78,8 +73,7 @@ async fn bodies_pass_byte_for_byte_however_they_are_split() {
 async fn each_chunk_is_forwarded_before_the_next_exists() {
     let rig = Rig::new();
     let request = "POST / HTTP/1.1\r\nHost: test\r\nTransfer-Encoding: chunked\r\n\r\n";
-    let mut client = rig.client(request).await;
-    let mut engine = rig.accept().await;
+    let (mut client, mut engine) = rig.ends(request).await;
     engine.head().await;
     engine.send(STREAM).await;
     client.head().await;
@@ -95,8 +89,7 @@ async fn each_chunk_is_forwarded_before_the_next_exists() {
 async fn a_compressed_body_is_not_touched() {
     let rig = Rig::new();
     let request = "GET / HTTP/1.1\r\nHost: test\r\nAccept-Encoding: gzip\r\n\r\n";
-    let mut client = rig.client(request).await;
-    let mut engine = rig.accept().await;
+    let (mut client, mut engine) = rig.ends(request).await;
     assert_eq!(engine.head().await.get("accept-encoding"), Some("gzip"));
     let reply = b"HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\nContent-Length: 3\r\n\r\n\x1f\x8b!";
     engine.send(reply).await;
@@ -113,8 +106,7 @@ async fn a_large_upload_arrives_whole() {
     let rig = Rig::new();
     let request =
         format!("POST /api/blobs/x HTTP/1.1\r\nHost: test\r\nContent-Length: {length}\r\n\r\n");
-    let mut client = rig.client(request).await;
-    let mut engine = rig.accept().await;
+    let (mut client, mut engine) = rig.ends(request).await;
     let head = engine.head().await;
     assert_eq!(head.get("content-length"), Some(&*length.to_string()));
     let send = async {
@@ -205,9 +197,7 @@ async fn an_http10_engine_may_end_its_reply_by_closing() {
 #[tokio::test]
 async fn pipelined_requests_are_answered_in_order() {
     let rig = Rig::new();
-    let requests = "GET /a HTTP/1.1\r\nHost: test\r\n\r\nGET /b HTTP/1.1\r\nHost: test\r\n\r\n";
-    let mut client = rig.client(requests).await;
-    let mut engine = rig.accept().await;
+    let (mut client, mut engine) = rig.ends(get("/a") + &get("/b")).await;
     for name in ["a", "b"] {
         assert_eq!(engine.head().await.start, format!("GET /{name} HTTP/1.1"));
         let reply = format!("HTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\n{name}");
@@ -223,8 +213,7 @@ async fn http1_trailers_pass() {
         "Transfer-Encoding: chunked\r\nTrailer: x-sum\r\n\r\n1\r\na\r\n0\r\nx-sum: 7\r\n\r\n";
     let request = format!("POST / HTTP/1.1\r\nHost: test\r\nTE: trailers\r\n{framing}");
     let expected = (b"a".to_vec(), Some(vec!["x-sum: 7".to_owned()]));
-    let mut client = rig.client(request).await;
-    let mut engine = rig.accept().await;
+    let (mut client, mut engine) = rig.ends(request).await;
     assert_eq!(engine.head().await.get("te"), Some("trailers"));
     assert_eq!(engine.chunks().await, expected);
     engine.send(format!("HTTP/1.1 200 OK\r\n{framing}")).await;
@@ -240,8 +229,7 @@ async fn a_websocket_is_tunnelled() {
     let request = format!(
         "GET /v1/realtime HTTP/1.1\r\nHost: test\r\n{WEBSOCKET}Sec-WebSocket-Key: k\r\n\r\n"
     );
-    let mut client = rig.client(request + "eager").await;
-    let mut engine = rig.accept().await;
+    let (mut client, mut engine) = rig.ends(request + "eager").await;
     let head = engine.head().await;
     assert_eq!(head.get("upgrade"), Some("websocket"));
     assert_eq!(head.get("connection"), Some("upgrade"));
@@ -273,11 +261,8 @@ async fn a_websocket_is_tunnelled() {
 #[tokio::test]
 async fn a_declined_upgrade_is_an_ordinary_reply() {
     let rig = Rig::new();
-    let (mut client, mut engine) = rig
-        .open(&format!("GET / HTTP/1.1\r\nHost: test\r\n{WEBSOCKET}\r\n"))
-        .await;
-    engine.send(OK).await;
-    assert_eq!(client.message().await.1, b"ok");
+    let upgrade = format!("GET / HTTP/1.1\r\nHost: test\r\n{WEBSOCKET}\r\n");
+    let (mut client, _engine) = rig.served(&upgrade).await;
     client.send(POST).await;
     rig.tap.once(1, |seen| seen.request == b"{}").await;
 }
@@ -287,8 +272,7 @@ async fn an_offer_of_h2c_cannot_hide_traffic_in_a_tunnel() {
     let rig = Rig::new();
     let offer = "Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AA";
     let request = format!("GET / HTTP/1.1\r\nHost: test\r\n{offer}\r\n\r\n");
-    let mut client = rig.client(request).await;
-    let mut engine = rig.accept().await;
+    let (mut client, mut engine) = rig.ends(request).await;
     assert_eq!(engine.head().await.lines, ["Host: test"]);
     let reply = "HTTP/1.1 101 Switching Protocols\r\nUpgrade: h2c\r\n\r\n";
     engine.send(reply).await;

@@ -107,9 +107,7 @@ async fn read_ahead_is_bounded_in_total_and_given_back() {
 #[tokio::test]
 async fn an_upload_is_not_read_far_ahead_of_the_engine() {
     let rig = Rig::new();
-    let head = "POST / HTTP/1.1\r\nHost: test\r\nContent-Length: 9999999999\r\n\r\n";
-    let mut client = rig.client(head).await;
-    let _engine = rig.accept().await;
+    let (mut client, _engine) = rig.ends(post_head(9_999_999_999)).await;
     let mut sent = 0;
     while (tokio::time::timeout(millis(300), client.send([0; 1 << 16])).await).is_ok() {
         sent += 1 << 16;

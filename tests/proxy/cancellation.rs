@@ -46,9 +46,7 @@ async fn leaving_after_stray_bytes_closes_the_upstream() {
 #[tokio::test]
 async fn leaving_during_the_upload_closes_the_upstream() {
     let rig = Rig::new();
-    let request = "POST / HTTP/1.1\r\nHost: test\r\nContent-Length: 9\r\n\r\nhalf";
-    let client = rig.client(request).await;
-    let mut engine = rig.accept().await;
+    let (client, mut engine) = rig.ends(post_head(9) + "half").await;
     engine.head().await;
     engine.exactly(4).await;
     assert_cancelled(&rig, client, engine).await;
@@ -65,9 +63,7 @@ async fn leaving_while_behind_closes_the_upstream() {
 #[tokio::test]
 async fn leaving_with_the_last_byte_is_not_an_abort() {
     let rig = Rig::new();
-    let (mut client, mut engine) = rig.open(POST).await;
-    engine.send(OK).await;
-    client.message().await;
+    let (client, _engine) = rig.served(POST).await;
     client.reset();
     assert_eq!(rig.tap.ending(0).await, Ending::Complete);
 }

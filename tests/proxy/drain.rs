@@ -4,6 +4,13 @@ use toktach::observe::Ending;
 use crate::support::frames::{DATA, HEADERS, PING, SETTINGS, WINDOW_UPDATE, frame};
 use crate::support::*;
 
+/// Returns once the proxy has noticed, which it shows by closing an idle connection.
+async fn begin_drain(rig: &Rig) {
+    let mut idle = rig.client("").await;
+    rig.shutdown.cancel();
+    idle.assert_closed().await;
+}
+
 async fn drained(rig: &mut Rig) {
     soon("the drain", &mut rig.serving).await.unwrap();
     assert_eq!(rig.tap.count(|seen| seen.ending.is_none()), 0);
@@ -13,9 +20,7 @@ async fn drained(rig: &mut Rig) {
 async fn open_streams_finish_during_the_drain() {
     let mut rig = Rig::new();
     let (mut client, mut engine) = rig.open_stream(POST).await;
-    let (mut idle, mut its_engine) = rig.open(GET).await;
-    its_engine.send(OK).await;
-    idle.message().await;
+    let (mut idle, _its_engine) = rig.served(GET).await;
     let mut silent = rig.client("").await;
 
     rig.shutdown.cancel();
@@ -37,9 +42,7 @@ async fn the_drain_waits_for_a_slow_client_to_take_its_reply() {
     engine.send(chunk(vec![0; 16 << 20])).await;
     engine.send(LAST_CHUNK).await;
     rig.tap.ended(0).await;
-    let mut idle = rig.client("").await;
-    rig.shutdown.cancel();
-    idle.assert_closed().await;
+    begin_drain(&rig).await;
     let (body, trailers) = client.chunks().await;
     assert_eq!((body.len(), trailers), (16 << 20, Some(vec![])));
     drained(&mut rig).await;
@@ -64,9 +67,7 @@ async fn the_drain_waits_for_the_tail_of_a_connections_last_reply() {
         client.head().await;
         client.exactly(HALF).await;
 
-        let mut idle = rig.client("").await;
-        rig.shutdown.cancel();
-        idle.assert_closed().await;
+        begin_drain(&rig).await;
         let (rest, end) = client.rest().await;
         assert_eq!((rest.len(), end.is_ok()), (HALF, true), "{request}");
         drained(&mut rig).await;
@@ -163,14 +164,11 @@ async fn a_request_in_the_backlog_is_not_lost() {
 async fn a_request_that_has_begun_to_arrive_is_not_lost() {
     let mut rig = Rig::new();
     let mut client = rig.client(&POST[..20]).await;
-    let mut silent = rig.client("").await;
-    rig.shutdown.cancel();
-    silent.assert_closed().await;
+    begin_drain(&rig).await;
     client.send(&POST[20..]).await;
     let mut engine = rig.accept().await;
     engine.message().await;
-    engine.send(OK).await;
-    assert_eq!(client.message().await.1, b"ok");
+    answer_ok(&mut client, &mut engine).await;
     drained(&mut rig).await;
 }
 
@@ -192,9 +190,7 @@ async fn http2_clients_are_told_to_go_away_and_their_streams_finish() {
     let reply = client.send(framed::post(framed::whole("{}")));
     let mut engine = rig.accept().await;
     engine.message().await;
-    let mut silent = rig.client("").await;
-    rig.shutdown.cancel();
-    silent.assert_closed().await;
+    begin_drain(&rig).await;
     let late = client.0.send_request(framed::post(framed::whole("{}")));
     assert!(soon("the refusal", late).await.is_err());
     engine.send(OK).await;

@@ -16,17 +16,10 @@ async fn an_unreachable_engine_gives_a_502_that_names_the_cause() {
     let rig = Rig::with(|s| s.upstream = format!("http://{address}").parse().unwrap());
     let mut client = rig.client("").await;
     for (index, prompt) in [vec![b'a'; 2], vec![b'a'; 1 << 20]].iter().enumerate() {
-        let head = format!(
-            "POST /?key=k HTTP/1.1\r\nHost: test\r\nContent-Length: {}\r\n\r\n",
-            prompt.len()
-        );
+        let head = post_head(prompt.len()).replace("POST /", "POST /?key=k");
         client.send([head.as_bytes(), prompt].concat()).await;
-        let (status, error) = client.failure().await;
-        assert_eq!(
-            (status, &error["code"]),
-            (502, &"upstream_unreachable".into())
-        );
-        assert!(error["message"].as_str().unwrap().contains("refused"));
+        let message = client.bad_gateway("upstream_unreachable").await;
+        assert!(message.contains("refused"));
         let seen = rig.tap.ended(index).await;
         assert_eq!(
             (seen.ending, seen.status),
@@ -50,8 +43,7 @@ async fn an_engine_that_answers_nothing_valid_gives_a_502() {
         let (mut client, mut engine) = rig.open(POST).await;
         engine.send(reply).await;
         drop(engine);
-        let (status, error) = client.failure().await;
-        assert_eq!((status, &error["code"]), (502, &"upstream_failed".into()));
+        client.bad_gateway("upstream_failed").await;
         assert_eq!(rig.tap.ending(index).await, Ending::UpstreamBroke);
     }
 }
@@ -117,11 +109,7 @@ async fn an_http10_client_sees_a_break_as_a_reset() {
 #[tokio::test]
 async fn an_engine_that_refuses_an_upload_is_heard() {
     let rig = Rig::new();
-    let head = format!(
-        "POST / HTTP/1.1\r\nHost: test\r\nContent-Length: {}\r\n\r\n",
-        32 << 20
-    );
-    let mut client = rig.client(head).await;
+    let mut client = rig.client(post_head(32 << 20)).await;
     let engine = async {
         let mut engine = rig.accept().await;
         engine.head().await;
@@ -155,9 +143,7 @@ async fn a_long_reply_to_an_unfinished_request_arrives_whole() {
 async fn a_request_that_may_have_reached_the_engine_is_never_sent_twice() {
     for request in [POST, GET] {
         let rig = Rig::new();
-        let (mut client, mut engine) = rig.open(request).await;
-        engine.send(OK).await;
-        client.message().await;
+        let (mut client, mut engine) = rig.served(request).await;
         client.send(request).await;
         engine.message().await;
         drop(engine);
@@ -169,9 +155,7 @@ async fn a_request_that_may_have_reached_the_engine_is_never_sent_twice() {
 #[tokio::test]
 async fn a_pooled_connection_that_the_engine_closed_is_not_used() {
     let rig = Rig::new();
-    let (mut client, mut engine) = rig.open(POST).await;
-    engine.send(OK).await;
-    client.message().await;
+    let (mut client, mut engine) = rig.served(POST).await;
     engine.0.shutdown().await.unwrap();
     client.send(POST).await;
     let mut fresh = rig.accept().await;
@@ -206,8 +190,7 @@ async fn a_restarted_engine_is_picked_up_again() {
     client.send(POST).await;
     let mut engine = rig.accept().await;
     engine.message().await;
-    engine.send(OK).await;
-    assert_eq!(client.message().await.1, b"ok");
+    answer_ok(&mut client, &mut engine).await;
 }
 
 /// The engine here always loses the race: a request on a connection that has been idle for five

@@ -9,8 +9,7 @@ const HOP_BY_HOP: &str = "Connection: keep-alive, X-Hop\r\nX-Hop: 1\r\nKeep-Aliv
 async fn hop_by_hop_headers_are_removed_both_ways() {
     let rig = Rig::new();
     let request = format!("GET / HTTP/1.1\r\nHost: test\r\n{HOP_BY_HOP}\r\n");
-    let mut client = rig.client(request).await;
-    let mut engine = rig.accept().await;
+    let (mut client, mut engine) = rig.ends(request).await;
     assert_eq!(engine.head().await.lines, ["Host: test"]);
     let reply = format!("HTTP/1.1 200 OK\r\n{HOP_BY_HOP}Content-Length: 0\r\n\r\n");
     engine.send(reply).await;
@@ -36,8 +35,7 @@ async fn other_headers_keep_their_spelling_and_repeats() {
     };
     let fields = format!("Connection: keep-alive\r\n{}", sent.join("\r\n"));
     let request = format!("PURGE /a%20b//c?key=%2F&x HTTP/1.1\r\n{fields}\r\n\r\n.");
-    let mut client = rig.client(request).await;
-    let mut engine = rig.accept().await;
+    let (mut client, mut engine) = rig.ends(request).await;
     let (head, _) = engine.message().await;
     assert_eq!(head.start, "PURGE /a%20b//c?key=%2F&x HTTP/1.1");
     assert_same(&head);

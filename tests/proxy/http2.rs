@@ -1,7 +1,6 @@
 use http::{Request, Response};
 use http_body::Body;
 use toktach::observe::Ending;
-use toktach::proxy::UpstreamProtocol;
 
 use crate::support::framed::{Client, Engine, Fed, body, next_data, post, rest, whole};
 use crate::support::*;
@@ -11,10 +10,6 @@ fn grpc(body: Fed) -> Request<Fed> {
         .header("content-type", "application/grpc")
         .header("te", "trailers");
     request.body(body).unwrap()
-}
-
-fn http2_upstream() -> Rig {
-    Rig::with(|settings| settings.upstream_protocol = UpstreamProtocol::Http2)
 }
 
 #[tokio::test]
@@ -79,7 +74,7 @@ async fn an_http2_client_reaches_an_http1_engine() {
 #[tokio::test]
 async fn an_http1_client_reaches_an_http2_engine() {
     for host in ["test", "", "not a host"] {
-        let rig = http2_upstream();
+        let rig = Rig::http2_upstream();
         let mut client = rig.client(POST.replace("test", host)).await;
         if host == "not a host" {
             assert_eq!(client.failure().await.0, 400);
@@ -118,7 +113,7 @@ async fn an_http2_client_gets_every_byte_and_then_a_reset() {
 
 #[tokio::test]
 async fn a_reset_from_an_http2_engine_breaks_the_reply() {
-    let rig = http2_upstream();
+    let rig = Rig::http2_upstream();
     let mut client = rig.client(POST).await;
     let mut engine = Engine::over(rig.accept_socket().await);
     let (_request, reply) = engine.call().await.stream();
@@ -132,7 +127,7 @@ async fn a_reset_from_an_http2_engine_breaks_the_reply() {
 
 #[tokio::test]
 async fn cancelling_one_http2_stream_cancels_only_its_own_upstream() {
-    let rig = http2_upstream();
+    let rig = Rig::http2_upstream();
     let mut client = Client::over(rig.connect().await).await;
     let staying = client.send(post(whole("")));
     let mut engine = Engine::over(rig.accept_socket().await);
@@ -177,7 +172,7 @@ async fn an_http2_engine_with_an_unread_request_is_cancelled_too() {
 
 #[tokio::test]
 async fn requests_do_not_queue_behind_an_http2_engines_stream_limit() {
-    let rig = http2_upstream();
+    let rig = Rig::http2_upstream();
     let mut client = Client::over(rig.connect().await).await;
     let mut open = Vec::new();
     for _connection in 0..2 {

@@ -78,9 +78,7 @@ async fn an_upstream_ending_in_v1_serves_every_kind_of_client() {
         ("", "/chat/completions", "/chat/completions"),
     ] {
         let rig = under(prefix);
-        let head = rig
-            .forwarded(&format!("GET {asked} HTTP/1.1\r\nHost: test\r\n\r\n"))
-            .await;
+        let head = rig.forwarded(&get(asked)).await;
         assert_eq!(head.start, format!("GET {expected} HTTP/1.1"));
         assert!(asked.starts_with(&rig.tap.ended(0).await.path));
     }
@@ -90,14 +88,10 @@ async fn an_upstream_ending_in_v1_serves_every_kind_of_client() {
 async fn a_path_cannot_climb_out_of_the_upstreams_prefix() {
     let rig = under("/tenant");
     for path in ["/../x", "/a/%2E%2e/%2e./x", "/..%2fx", "/..;/x", "/a/.."] {
-        let mut client = rig
-            .client(format!("GET {path} HTTP/1.1\r\nHost: test\r\n\r\n"))
-            .await;
+        let mut client = rig.client(get(path)).await;
         assert_eq!(client.failure().await.0, 400, "{path}");
     }
-    let head = rig
-        .forwarded("GET /a..b?x=/../ HTTP/1.1\r\nHost: test\r\n\r\n")
-        .await;
+    let head = rig.forwarded(&get("/a..b?x=/../")).await;
     assert_eq!(head.start, "GET /tenant/a..b?x=/../ HTTP/1.1");
 }
 
@@ -140,11 +134,9 @@ async fn a_request_with_two_framings_is_forwarded_with_one_and_ends_its_connecti
         let rig = Rig::new();
         let body = format!("1\r\na\r\n0\r\n\r\n{SMUGGLED}");
         let request = format!("POST / HTTP/1.1\r\nHost: test\r\n{first}\r\n{second}\r\n\r\n{body}");
-        let mut client = rig.client(request).await;
-        let mut engine = rig.accept().await;
+        let (mut client, mut engine) = rig.ends(request).await;
         assert_eq!(engine.message().await.1, b"a");
-        engine.send(OK).await;
-        client.message().await;
+        answer_ok(&mut client, &mut engine).await;
         client.assert_closed().await;
         assert_eq!(rig.tap.count(|_| true), 1);
     }
@@ -171,8 +163,7 @@ async fn a_malformed_chunk_never_completes_the_request() {
         let rig = Rig::new();
         let request =
             "POST / HTTP/1.1\r\nHost: test\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n";
-        let mut client = rig.client(request).await;
-        let mut engine = rig.accept().await;
+        let (mut client, mut engine) = rig.ends(request).await;
         engine.head().await;
         engine.chunk().await;
         client.send(format!("{malformed}{SMUGGLED}")).await;
@@ -193,6 +184,5 @@ async fn bytes_after_a_reply_never_answer_another_request() {
     client.send(GET).await;
     let mut fresh = rig.accept().await;
     fresh.head().await;
-    fresh.send(OK).await;
-    assert_eq!(client.message().await.1, b"ok");
+    answer_ok(&mut client, &mut fresh).await;
 }

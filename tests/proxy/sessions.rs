@@ -10,10 +10,6 @@ use crate::support::*;
 
 const REFUSED_STREAM: u32 = 7;
 
-fn http2_upstream() -> Rig {
-    Rig::with(|settings| settings.upstream_protocol = UpstreamProtocol::Http2)
-}
-
 fn go_away(last_stream: u32) -> Vec<u8> {
     frame(GOAWAY, 0, 0, &[last_stream.to_be_bytes(), [0; 4]].concat())
 }
@@ -21,7 +17,7 @@ fn go_away(last_stream: u32) -> Vec<u8> {
 #[tokio::test]
 async fn a_cold_burst_follows_the_engines_limit_with_few_connections() {
     for (limit, connections) in [(8, 25), (64, 4), (250, 1)] {
-        let rig = http2_upstream();
+        let rig = Rig::http2_upstream();
         let mut client = Client::over(rig.connect().await).await;
         let _replies: Vec<_> = (0..200).map(|_| client.send(post(whole("{}")))).collect();
         let (mut engines, mut calls) = (Vec::new(), Vec::new());
@@ -46,12 +42,9 @@ async fn a_stream_that_was_refused_unprocessed_is_sent_again() {
             go_away(0),
             frame(RST_STREAM, 0, 1, &REFUSED_STREAM.to_be_bytes()),
         ] {
-            let (rig, sent) = (
-                http2_upstream(),
-                noise(&mut fastrand::Rng::with_seed(7), length),
-            );
-            let head = format!("POST / HTTP/1.1\r\nHost: test\r\nContent-Length: {length}\r\n\r\n");
-            let mut client = rig.client(head).await;
+            let rig = Rig::http2_upstream();
+            let sent = noise(&mut fastrand::Rng::with_seed(7), length);
+            let mut client = rig.client(post_head(length)).await;
             let engine = async {
                 let mut first = frames::engine(rig.accept().await).await;
                 frames::skip_to(&mut first, if length == 0 { HEADERS } else { DATA }).await;
@@ -74,14 +67,13 @@ async fn a_stream_that_was_refused_unprocessed_is_sent_again() {
 async fn a_stream_that_may_have_been_processed_is_not_sent_again() {
     let internal_error = frame(RST_STREAM, 0, 1, &2u32.to_be_bytes());
     for last_words in [go_away(1), internal_error, vec![]] {
-        let rig = http2_upstream();
+        let rig = Rig::http2_upstream();
         let mut client = rig.client(POST).await;
         let mut engine = frames::engine(rig.accept().await).await;
         frames::skip_to(&mut engine, DATA).await;
         engine.send(last_words).await;
         drop(engine);
-        let (status, error) = client.failure().await;
-        assert_eq!((status, &error["code"]), (502, &"upstream_failed".into()));
+        client.bad_gateway("upstream_failed").await;
         assert!(rig.engine.accept().now_or_never().is_none());
     }
 }
@@ -102,12 +94,8 @@ async fn an_engine_that_refuses_every_stream_gives_a_502_in_the_end() {
                 .await;
         }
     };
-    let (status, error) = tokio::select! {
-        failure = client.failure() => failure,
-        never = refuse => never,
-    };
-    assert_eq!(
-        (status, &error["code"]),
-        (502, &"upstream_unreachable".into())
-    );
+    tokio::select! {
+        _ = client.bad_gateway("upstream_unreachable") => {}
+        () = refuse => {}
+    }
 }

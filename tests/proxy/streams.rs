@@ -1,6 +1,6 @@
 //! A client's connection around a streamed reply.
 
-use toktach::proxy::{Refusal, UpstreamProtocol};
+use toktach::proxy::Refusal;
 
 use crate::support::*;
 
@@ -112,7 +112,7 @@ async fn a_stream_keeps_the_trailers_that_it_announced() {
 
 #[tokio::test]
 async fn a_reply_to_head_gets_no_chunks_though_its_upstream_stays_open() {
-    let rig = Rig::with(|settings| settings.upstream_protocol = UpstreamProtocol::Http2);
+    let rig = Rig::http2_upstream();
     let mut client = rig.client("HEAD / HTTP/1.1\r\nHost: test\r\n\r\n").await;
     let mut engine = framed::Engine::over(rig.accept_socket().await);
     let (_, feed) = engine.call().await.stream();

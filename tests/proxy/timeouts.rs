@@ -14,23 +14,16 @@ async fn connecting_has_a_time_out() {
         identity.trust_as_upstream(settings);
         settings.connect_timeout = millis(100);
     });
-    let (status, error) = rig.client(POST).await.failure().await;
-    assert_eq!(status, 502);
-    assert!(
-        error["message"]
-            .as_str()
-            .unwrap()
-            .contains("timed out after 100ms")
-    );
+    let mut client = rig.client(POST).await;
+    let message = client.bad_gateway("upstream_unreachable").await;
+    assert!(message.contains("timed out after 100ms"));
     assert_eq!(rig.tap.ending(0).await, Ending::Unreachable);
 }
 
 #[tokio::test]
 async fn headers_have_a_time_out_that_trickling_does_not_reset() {
     let rig = Rig::with(|settings| settings.header_timeout = millis(500));
-    let (mut reused, mut engine) = rig.open(GET).await;
-    engine.send(OK).await;
-    reused.message().await;
+    let (reused, _engine) = rig.served(GET).await;
     let mut silent = rig.client("").await;
     for mut client in [rig.client("").await, reused] {
         client.send("GET / HTTP/1.1\r\nHost: test\r\nX: ").await;
@@ -48,9 +41,7 @@ async fn headers_have_a_time_out_that_trickling_does_not_reset() {
 #[tokio::test]
 async fn an_idle_client_connection_is_closed() {
     let rig = Rig::with(|settings| settings.idle_timeout = millis(200));
-    let (mut client, mut engine) = rig.open(GET).await;
-    engine.send(OK).await;
-    client.message().await;
+    let (mut client, _engine) = rig.served(GET).await;
     client.assert_closed().await;
 
     let client = framed::Client::over(rig.connect().await).await;
@@ -90,8 +81,7 @@ async fn a_total_deadline_can_be_set() {
 #[tokio::test]
 async fn a_client_that_stops_sending_is_dropped() {
     let rig = Rig::with(|settings| settings.idle_timeout = millis(200));
-    let request = "POST / HTTP/1.1\r\nHost: test\r\nContent-Length: 9\r\n\r\nhalf";
-    let mut client = rig.client(request).await;
+    let mut client = rig.client(post_head(9) + "half").await;
     assert_eq!(client.failure().await.0, 408);
     client.assert_closed().await;
     assert_eq!(rig.tap.ending(0).await, Ending::ClientLeft);
@@ -122,9 +112,7 @@ async fn an_http10_client_that_stops_reading_is_reset() {
 async fn an_idle_http10_connection_is_closed_without_a_reset() {
     let rig = Rig::with(|settings| settings.idle_timeout = millis(500));
     let request = "GET / HTTP/1.0\r\nConnection: keep-alive\r\n\r\n";
-    let (mut client, mut engine) = rig.open(request).await;
-    engine.send(OK).await;
-    assert_eq!(client.message().await.1, b"ok");
+    let (mut client, _engine) = rig.served(request).await;
     assert_eq!(client.rest().await.1.unwrap(), 0);
 }
 

@@ -128,9 +128,8 @@ async fn an_upstream_with_the_wrong_certificate_gets_nothing() {
         let rig = Rig::with(|settings| ca.trust_as_upstream(settings));
         let mut client = rig.client(POST).await;
         assert!(presented.accept(&rig, &[]).await.is_none());
-        let (status, error) = client.failure().await;
-        assert_eq!(status, 502);
-        assert!(error["message"].as_str().unwrap().contains("certificate"));
+        let message = client.bad_gateway("upstream_unreachable").await;
+        assert!(message.contains("certificate"));
     }
 }
 

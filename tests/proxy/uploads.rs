@@ -3,7 +3,6 @@
 use std::time::Instant;
 
 use toktach::observe::Ending;
-use toktach::proxy::UpstreamProtocol;
 
 use crate::support::framed::{Client, Engine, body, post, rest, whole};
 use crate::support::*;
@@ -11,14 +10,10 @@ use crate::support::*;
 /// More than the proxy and the kernel take on an engine's behalf.
 const LENGTH: usize = 24 << 20;
 
-fn head() -> String {
-    format!("POST / HTTP/1.1\r\nHost: test\r\nContent-Length: {LENGTH}\r\n\r\n")
-}
-
 #[tokio::test]
 async fn the_wait_of_a_held_upload_counts_as_the_engines() {
     let rig = Rig::new();
-    let mut client = rig.client(head()).await;
+    let mut client = rig.client(post_head(LENGTH)).await;
     let engine = async {
         let mut engine = rig.accept().await;
         let since = rig.tap.once(0, |seen| seen.held_since.is_some()).await;
@@ -36,8 +31,7 @@ async fn the_wait_of_a_held_upload_counts_as_the_engines() {
 #[tokio::test]
 async fn leaving_behind_a_held_upload_closes_the_upstream() {
     let rig = Rig::new();
-    let mut client = rig.client(head()).await;
-    let mut engine = rig.accept().await;
+    let (mut client, mut engine) = rig.ends(post_head(LENGTH)).await;
     tokio::select! {
         () = client.send(vec![0; LENGTH]) => panic!("the upload was not held"),
         _ = rig.tap.once(0, |seen| seen.held_since.is_some()) => {}
@@ -52,7 +46,7 @@ async fn leaving_behind_a_long_pipelined_request_closes_the_upstream() {
     let rig = Rig::new();
     let (mut client, mut engine) = rig.open_stream(POST).await;
     client
-        .send([head().as_bytes(), &[0; 40 << 10]].concat())
+        .send(post_head(LENGTH) + &"\0".repeat(40 << 10))
         .await;
     drop(client);
     engine.assert_closed().await;
@@ -62,7 +56,7 @@ async fn leaving_behind_a_long_pipelined_request_closes_the_upstream() {
 #[tokio::test]
 async fn a_held_upload_is_not_taken_for_a_client_that_stopped() {
     let rig = Rig::with(|settings| settings.idle_timeout = millis(2000));
-    let mut client = rig.client(head()).await;
+    let mut client = rig.client(post_head(LENGTH)).await;
     let engine = async {
         let mut engine = rig.accept().await;
         rig.tap.once(0, |seen| seen.held_since.is_some()).await;
@@ -104,8 +98,8 @@ async fn held_uploads_do_not_stall_their_http2_clients_other_requests() {
 
 #[tokio::test]
 async fn an_upload_that_an_http2_engine_holds_does_not_stall_other_requests() {
-    let rig = Rig::with(|settings| settings.upstream_protocol = UpstreamProtocol::Http2);
-    let mut holder = rig.client(head()).await;
+    let rig = Rig::http2_upstream();
+    let mut holder = rig.client(post_head(LENGTH)).await;
     let mut first = Engine::over(rig.accept_socket().await);
     let _unread = first.call().await;
     tokio::select! {

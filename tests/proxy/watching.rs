@@ -8,8 +8,7 @@ async fn a_panic_in_the_observer_leaves_the_clients_bytes_whole() {
     for fault in [Watch, RequestBytes, RequestEnd, ReplyHead, ReplyBytes, End] {
         let rig = Rig::new();
         rig.tap.panic_in(fault);
-        let mut client = rig.client(POST).await;
-        let mut engine = rig.accept().await;
+        let (mut client, mut engine) = rig.ends(POST).await;
         for _ in 0..2 {
             assert_eq!(engine.message().await.1, b"{}");
             let reply = format!("{STREAM}1\r\na\r\n1\r\nb\r\n{LAST_CHUNK}");

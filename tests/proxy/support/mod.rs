@@ -12,7 +12,7 @@ use std::time::Duration;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
-use toktach::proxy::{self, Proxy, Settings};
+use toktach::proxy::{self, Proxy, Settings, UpstreamProtocol};
 
 pub use self::peer::{Head, Peer, chunk};
 pub use self::recorder::{Fault, Recorder};
@@ -30,6 +30,21 @@ pub const BOTH_WAYS: [&str; 2] = [
 pub const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
 pub const STREAM: &str = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n";
 pub const LAST_CHUNK: &str = "0\r\n\r\n";
+
+pub fn get(target: &str) -> String {
+    format!("GET {target} HTTP/1.1\r\nHost: test\r\n\r\n")
+}
+
+/// The head of a request whose body has this length.
+pub fn post_head(length: usize) -> String {
+    format!("POST / HTTP/1.1\r\nHost: test\r\nContent-Length: {length}\r\n\r\n")
+}
+
+/// The engine answers with [`OK`], and the client gets it.
+pub async fn answer_ok(client: &mut Peer, engine: &mut Peer) {
+    engine.send(OK).await;
+    assert_eq!(client.message().await.1, b"ok");
+}
 
 /// Set for the second run of this suite.
 pub const WITHOUT_RELAY: &str = "TEST_WITHOUT_RELAY";
@@ -87,6 +102,10 @@ impl Rig {
         Self::with(|_| {})
     }
 
+    pub fn http2_upstream() -> Self {
+        Self::with(|settings| settings.upstream_protocol = UpstreamProtocol::Http2)
+    }
+
     pub fn with(adjust: impl FnOnce(&mut Settings)) -> Self {
         let engine = listen();
         let upstream = format!("http://{}", engine.local_addr().unwrap());
@@ -134,14 +153,25 @@ impl Rig {
         Peer::new(self.accept_socket().await)
     }
 
+    /// A client that has sent these bytes, and an engine that has read none of them.
+    pub async fn ends(&self, sent: impl AsRef<[u8]>) -> (Peer, Peer) {
+        (self.client(sent).await, self.accept().await)
+    }
+
     /// A client and an engine, once the engine has read what the client sent.
     pub async fn open(&self, request: &str) -> (Peer, Peer) {
-        let client = self.client(request).await;
-        let mut engine = self.accept().await;
+        let (client, mut engine) = self.ends(request).await;
         let head = engine.head().await;
         if request != BOTH_WAYS[1] {
             engine.body(&head).await;
         }
+        (client, engine)
+    }
+
+    /// A client and an engine after one whole exchange.
+    pub async fn served(&self, request: &str) -> (Peer, Peer) {
+        let (mut client, mut engine) = self.open(request).await;
+        answer_ok(&mut client, &mut engine).await;
         (client, engine)
     }
 
@@ -163,9 +193,7 @@ impl Rig {
 
     /// Proves that nothing has reached the engine so far: a later request is the first to.
     pub async fn assert_engine_untouched(&self) {
-        let head = self
-            .forwarded("GET /sentinel HTTP/1.1\r\nHost: test\r\n\r\n")
-            .await;
+        let head = self.forwarded(&get("/sentinel")).await;
         assert_eq!(head.start, "GET /sentinel HTTP/1.1");
     }
 }

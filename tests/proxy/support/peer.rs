@@ -150,6 +150,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Peer<S> {
         (head.status(), json["error"].take())
     }
 
+    /// Expects a 502 with this code, and gives its message.
+    pub async fn bad_gateway(&mut self, code: &str) -> String {
+        let (status, error) = self.failure().await;
+        assert_eq!((status, &error["code"]), (502, &code.into()));
+        error["message"].as_str().unwrap().into()
+    }
+
     /// Everything until the connection ends, and how it ended.
     pub async fn rest(&mut self) -> (Vec<u8>, io::Result<usize>) {
         let mut bytes = Vec::new();
