@@ -1,6 +1,5 @@
 //! The admin port, and the live page's data.
 
-use std::io::Read;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -12,8 +11,8 @@ use hyper_util::rt::TokioExecutor;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
+use toktach::admin::format::View;
 use toktach::admin::{About, Admin, Selection};
-use toktach::metrics::Settings;
 use toktach::observe::{Event, Outcome, Skip};
 
 use crate::rig::{Rig, chat, ms, seconds};
@@ -92,9 +91,7 @@ async fn a_scrape_comes_in_the_format_and_encoding_asked_for() {
     ];
     let packed = get(address, "/metrics", &asked).await;
     assert_eq!(packed.headers()["content-encoding"], "gzip");
-    let mut text = String::new();
-    let mut decoder = flate2::read::GzDecoder::new(&packed.body()[..]);
-    decoder.read_to_string(&mut text).unwrap();
+    let text = std::io::read_to_string(flate2::read::GzDecoder::new(&packed.body()[..])).unwrap();
     assert!(text.ends_with("# EOF\n"));
 }
 
@@ -105,13 +102,13 @@ async fn the_page_may_load_only_its_own_files() {
     assert!(policy.starts_with("default-src 'none'") && !policy.contains("unsafe"));
 }
 
+fn select(rig: &Rig, admin: &Admin, model: Option<&str>, after: Option<&str>) -> View {
+    let (model, after) = (model.map(Into::into), after.map(Into::into));
+    admin.view(&Selection { model, after }, rig.now())
+}
+
 fn view(rig: &Rig, admin: &Admin, only: Option<&str>) -> Value {
-    let selection = Selection {
-        model: only.map(Into::into),
-        after: None,
-    };
-    serde_json::from_slice(&serde_json::to_vec(&admin.view(&selection, rig.now())).unwrap())
-        .unwrap()
+    serde_json::from_slice(&serde_json::to_vec(&select(rig, admin, only, None)).unwrap()).unwrap()
 }
 
 fn pass(rig: &Rig, admin: &Admin, count: usize) {
@@ -180,10 +177,7 @@ fn the_live_view_has_quantiles_and_the_aggregate_of_each_second() {
 
 #[test]
 fn history_is_bounded_and_goes_with_its_label() {
-    let rig = Rig::new(Settings {
-        max_models: 1,
-        ..Settings::default()
-    });
+    let rig = Rig::with(|settings| settings.max_models = 1);
     let admin = admin(&rig);
     rig.serve("old", 50.0);
     pass(&rig, &admin, 400);
@@ -212,10 +206,7 @@ fn the_median_of_a_few_lies_between_its_neighbours() {
         let admin = admin(&rig);
         speeds.iter().for_each(|&speed| rig.serve("m", speed));
         pass(&rig, &admin, 1);
-        let minute = admin
-            .view(&Selection::default(), rig.now())
-            .engine
-            .last_minute;
+        let minute = select(&rig, &admin, None, None).engine.last_minute;
         let found = f64::from(minute.output_tokens_per_second.unwrap().p50);
         assert!((found / median - 1.0).abs() < tolerance, "{found}");
     }
@@ -243,8 +234,7 @@ fn a_cursor_brings_each_second_and_request_once_and_all_after_a_restart() {
     let rig = Rig::default();
     let (admin, restarted) = (admin(&rig), admin(&rig));
     let after = |admin: &Admin, cursor: &str| {
-        let after = Some(cursor.into());
-        let view = admin.view(&Selection { model: None, after }, rig.now());
+        let view = select(&rig, admin, None, Some(cursor));
         let seconds = view.models[0].traffic.history.as_ref().unwrap().len();
         (
             view.cursor,
@@ -274,10 +264,7 @@ fn requests_with_a_problem_outlast_good_ones_within_a_bound() {
     rig.wait(seconds(10));
     stalled.end(Outcome::Ok);
     (0..1000).for_each(|_| rig.serve("good", 50.0));
-    let after = Some(String::new());
-    let kept = admin
-        .view(&Selection { model: None, after }, rig.now())
-        .recent_requests;
+    let kept = select(&rig, &admin, None, Some("")).recent_requests;
     let marks = |at: usize| (&*kept[at].model, kept[at].stalled, kept[at].missed_target);
     assert_eq!(kept.len(), 600);
     let expected = [
@@ -306,12 +293,12 @@ fn a_model_is_failing_with_a_hint_until_its_requests_succeed() {
         rig.open(chat("m"))
             .end_with(outcome, |figures| figures.status = status);
         pass(&rig, &admin, 120);
-        let view = admin.view(&Selection::default(), rig.now());
+        let view = select(&rig, &admin, None, None);
         assert!(view.models[0].traffic.failing);
         assert!(view.notices[0].contains(advice), "{:?}", view.notices);
     }
     rig.serve("m", 50.0);
     pass(&rig, &admin, 1);
-    let view = admin.view(&Selection::default(), rig.now());
+    let view = select(&rig, &admin, None, None);
     assert!(!view.models[0].traffic.failing && view.notices.is_empty());
 }

@@ -2,7 +2,7 @@
 
 use strum::VariantArray;
 use toktach::export::prometheus::Format;
-use toktach::metrics::{Buckets, Distribution, HistogramId, Settings, check_buckets};
+use toktach::metrics::{Buckets, Distribution, HistogramId, check_buckets};
 use toktach::observe::{Api, EngineTimings, Outcome, Request};
 
 use crate::rig::{Rig, chat, ms};
@@ -80,10 +80,7 @@ fn default_bounds_are_valid_and_print_short() {
 #[test]
 fn configured_bounds_replace_the_defaults() {
     let buckets = Buckets::from([("output_tokens_per_second".into(), vec![10.0, 50.0])]);
-    let rig = Rig::new(Settings {
-        buckets,
-        ..Settings::default()
-    });
+    let rig = Rig::with(|settings| settings.buckets = buckets);
     rig.serve("m", 40.0);
     let classic: Vec<_> = rig
         .histogram(HistogramId::OutputSpeed, &[])
@@ -124,8 +121,7 @@ fn a_model_costs_about_600_series() {
     let rig = Rig::default();
     rig.serve("plain", 50.0);
 
-    let mut exchange = rig.open(chat("full"));
-    exchange.accept();
+    let mut exchange = rig.accepted("full");
     exchange.tokens(20, ms(20));
     exchange.end_with(Outcome::Ok, |figures| {
         figures.prompt_speed = Some(1000.0);

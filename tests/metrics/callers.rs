@@ -1,6 +1,6 @@
 //! The series by caller, and their bound.
 
-use toktach::metrics::{CounterId, Settings};
+use toktach::metrics::CounterId;
 use toktach::observe::Outcome;
 
 use crate::rig::{Rig, chat, ms, seconds};
@@ -86,10 +86,7 @@ fn labels_change_slowly_and_go_to_those_who_are_busy_now() {
 
 #[test]
 fn a_model_that_loses_its_label_takes_its_callers_series_along() {
-    let rig = Rig::new(Settings {
-        max_models: 1,
-        ..Settings::default()
-    });
+    let rig = Rig::with(|settings| settings.max_models = 1);
     call(&rig, Some("early"), "refused", Outcome::Rejected);
     call(&rig, Some("late"), "m", Outcome::Ok);
     assert_eq!(callers(&rig), ["late"]);

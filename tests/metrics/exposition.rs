@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use prometheus_client::encoding::prometheus_protobuf::prometheus_data_model as proto;
 use prost::Message;
 use toktach::export::prometheus::{Format, scrape};
-use toktach::metrics::{CounterId, Deployment, Settings, TraceLink};
+use toktach::metrics::{CounterId, Deployment, TraceLink};
 use toktach::observe::{EngineTimings, Outcome};
 
 use crate::rig::{Rig, assert_file_is, chat, ms, seconds};
@@ -13,15 +13,13 @@ use crate::rig::{Rig, assert_file_is, chat, ms, seconds};
 /// Every name, label and bound in it is a promise to users' rules and dashboards.
 #[test]
 fn the_golden_scrape_is_unchanged() {
-    let rig = Rig::new(Settings {
-        deployment: Deployment {
-            engine: Some("vllm".into()),
-            hardware: Some("H100".into()),
-            precision: None,
-            gpus: Some(2),
-        },
-        ..Settings::default()
-    });
+    let deployment = Deployment {
+        engine: Some("vllm".into()),
+        hardware: Some("H100".into()),
+        precision: None,
+        gpus: Some(2),
+    };
+    let rig = Rig::with(|settings| settings.deployment = deployment);
     let metrics = &rig.metrics;
     metrics.config_loaded(SystemTime::UNIX_EPOCH + seconds(1_700_000_000));
     metrics.process_counter(CounterId::RefusedRequests, &["overloaded"]);
@@ -30,8 +28,7 @@ fn the_golden_scrape_is_unchanged() {
         .process_counter(CounterId::DroppedLogLines, &[])
         .add(3);
 
-    let mut exchange = rig.open(chat("m"));
-    exchange.accept();
+    let mut exchange = rig.accepted("m");
     exchange.tokens(1, ms(375));
     exchange.tokens(40, ms(125) / 8);
     metrics.tick(rig.now());

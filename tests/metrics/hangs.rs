@@ -6,13 +6,10 @@ use std::time::Duration;
 use toktach::metrics::GaugeId;
 use toktach::observe::{Event, Outcome, Request};
 
-use crate::rig::{Exchange, Rig, chat, ms, seconds};
+use crate::rig::{Exchange, Rig, chat, ms, seconds, unstreamed};
 
 fn whole() -> Request {
-    Request {
-        streamed: false,
-        ..chat("m")
-    }
+    unstreamed("m")
 }
 
 fn long_prompt(estimated_prompt_tokens: u64) -> Request {

@@ -1,30 +1,22 @@
 //! Which model names become labels.
 
 use toktach::export::prometheus::Format;
-use toktach::metrics::{CounterId, GaugeId, HistogramId, OTHER_MODELS, Settings};
+use toktach::metrics::{CounterId, GaugeId, HistogramId, OTHER_MODELS};
 use toktach::observe::{Event, Outcome, Request};
 
 use crate::rig::{Rig, chat, ms, policy, seconds};
 
 fn with_slots(max_models: usize) -> Rig {
-    Rig::new(Settings {
-        max_models,
-        ..Settings::default()
-    })
+    Rig::with(|settings| settings.max_models = max_models)
 }
 
 fn with_policy(models: &[&str], aliases: &[(&str, &str)]) -> Rig {
-    Rig::new(Settings {
-        policy: policy(models, aliases),
-        ..Settings::default()
-    })
+    Rig::with(|settings| settings.policy = policy(models, aliases))
 }
 
 /// A request that the engine accepts, in no time at all.
 fn accept(rig: &Rig, model: &str) {
-    let mut exchange = rig.open(chat(model));
-    exchange.accept();
-    exchange.end(Outcome::Ok);
+    rig.accepted(model).end(Outcome::Ok);
 }
 
 fn requests(rig: &Rig, model: &str) -> f64 {
@@ -122,13 +114,11 @@ fn a_busier_name_keeps_its_slot_until_it_is_long_idle() {
 
 #[test]
 fn neither_an_open_stream_nor_a_configured_model_loses_its_slot() {
-    let rig = Rig::new(Settings {
-        max_models: 2,
-        policy: policy(&["configured", "*"], &[]),
-        ..Settings::default()
+    let rig = Rig::with(|settings| {
+        settings.max_models = 2;
+        settings.policy = policy(&["configured", "*"], &[]);
     });
-    let mut open = rig.open(chat("streaming"));
-    open.accept();
+    let _open = rig.accepted("streaming");
     rig.wait(seconds(7200));
     (0..50).for_each(|_| accept(&rig, "pushy"));
     assert_eq!(rig.models(), ["configured", "streaming", OTHER_MODELS]);
@@ -183,14 +173,11 @@ fn aliases_apply_before_the_allowlist_and_the_most_specific_wins() {
 #[test]
 fn a_reload_applies_at_once_and_drops_old_labels_after_their_last_scrape() {
     let rig = with_policy(&["unused", "*"], &[]);
-    ["renamed", "banned", "kept"]
-        .iter()
-        .for_each(|name| accept(&rig, name));
+    let accept_each = || ["renamed", "banned", "kept"].map(|name| accept(&rig, name));
+    accept_each();
     rig.metrics
         .reload(&policy(&["k*", "new"], &[("renamed", "new")]), rig.now());
-    ["renamed", "banned", "kept"]
-        .iter()
-        .for_each(|name| accept(&rig, name));
+    accept_each();
     let counts = ["renamed", "new", "banned", "kept"].map(|label| requests(&rig, label));
     assert_eq!(counts, [1.0, 1.0, 1.0, 2.0]);
 

@@ -1,9 +1,9 @@
 //! What moves while a request is open.
 
 use toktach::metrics::{CounterId, GaugeId, HistogramId};
-use toktach::observe::{Event, Outcome, Request};
+use toktach::observe::{Event, Outcome};
 
-use crate::rig::{Rig, chat, ms, seconds};
+use crate::rig::{Rig, chat, ms, seconds, unstreamed};
 
 /// Stalled while waiting, stalled while decoding, and the longest silence.
 fn stalls(rig: &Rig) -> (f64, f64, f64) {
@@ -15,8 +15,7 @@ fn stalls(rig: &Rig) -> (f64, f64, f64) {
 #[test]
 fn halfway_through_a_stream_its_first_token_and_half_its_tokens_are_recorded() {
     let rig = Rig::default();
-    let mut exchange = rig.open(chat("m"));
-    exchange.accept();
+    let mut exchange = rig.accepted("m");
     assert_eq!(rig.gauge(GaugeId::InFlight, &["waiting"]), 1.0);
     exchange.tokens(1, ms(300));
     exchange.tokens(59, ms(20));
@@ -43,8 +42,7 @@ fn halfway_through_a_stream_its_first_token_and_half_its_tokens_are_recorded() {
 #[test]
 fn each_phase_stalls_at_its_own_threshold_and_recovers() {
     let rig = Rig::default();
-    let mut exchange = rig.open(chat("m"));
-    exchange.accept();
+    let mut exchange = rig.accepted("m");
     rig.wait(seconds(59));
     assert_eq!(stalls(&rig), (0.0, 0.0, 59.0));
     rig.wait(seconds(1));
@@ -62,14 +60,10 @@ fn each_phase_stalls_at_its_own_threshold_and_recovers() {
 #[test]
 fn silence_that_says_nothing_about_the_engine_is_no_stall() {
     let rig = Rig::default();
-    let _unstreamed = rig.open(Request {
-        streamed: false,
-        ..chat("m")
-    });
+    let _unstreamed = rig.open(unstreamed("m"));
     let mut answered_whole = rig.open(chat("m"));
     answered_whole.event(Event::Accepted { streamed: false });
-    let mut held_up = rig.open(chat("m"));
-    held_up.accept();
+    let mut held_up = rig.accepted("m");
     held_up.tokens(2, ms(10));
     held_up.event(Event::TimingEnded);
     rig.wait(seconds(600));
@@ -84,8 +78,7 @@ fn a_stream_is_not_stalled_while_the_server_runs_a_tool_and_can_be_afterwards() 
         &[Event::TimingEnded, Event::ChoiceResumed(0)],
     ] {
         let rig = Rig::default();
-        let mut exchange = rig.open(chat("m"));
-        exchange.accept();
+        let mut exchange = rig.accepted("m");
         exchange.tokens(2, ms(10));
         interruption.iter().for_each(|&event| exchange.event(event));
         rig.wait(seconds(600));
@@ -122,8 +115,7 @@ fn the_aggregate_adds_up_streams_and_samples_only_busy_seconds() {
         let aggregate = rig.histogram(HistogramId::AggregateSpeed, &[]);
         (aggregate.count, aggregate.sum)
     };
-    let mut streams = [rig.open(chat("m")), rig.open(chat("m"))];
-    streams.iter_mut().for_each(|stream| stream.accept());
+    let mut streams = [rig.accepted("m"), rig.accepted("m")];
     assert_eq!(tick_after(seconds(1)), (1, 0.0), "prefill is busy too");
     for _ in 0..50 {
         streams[0].tokens(1, ms(20));

@@ -34,6 +34,13 @@ pub fn chat(model: &str) -> Request {
     }
 }
 
+pub fn unstreamed(model: &str) -> Request {
+    Request {
+        streamed: false,
+        ..chat(model)
+    }
+}
+
 pub fn policy(models: &[&str], aliases: &[(&str, &str)]) -> Policy {
     Policy {
         models: models.iter().map(|&name| name.into()).collect(),
@@ -49,12 +56,14 @@ pub struct Rig {
 
 impl Default for Rig {
     fn default() -> Self {
-        Self::new(Settings::default())
+        Self::with(|_| {})
     }
 }
 
 impl Rig {
-    pub fn new(settings: Settings) -> Self {
+    pub fn with(adjust: impl FnOnce(&mut Settings)) -> Self {
+        let mut settings = Settings::default();
+        adjust(&mut settings);
         let now = Instant::now();
         Self {
             metrics: Metrics::new(settings, now),
@@ -82,10 +91,16 @@ impl Rig {
         }
     }
 
+    /// A chat whose stream the engine has begun.
+    pub fn accepted(&self, model: &str) -> Exchange<'_> {
+        let mut stream = self.open(chat(model));
+        stream.accept();
+        stream
+    }
+
     /// A successful stream: its first token after 200 ms, then 20 more at `speed`.
     pub fn serve(&self, model: &str, speed: f64) {
-        let mut exchange = self.open(chat(model));
-        exchange.accept();
+        let mut exchange = self.accepted(model);
         exchange.tokens(1, ms(200));
         exchange.tokens(20, Duration::from_secs_f64(speed.recip()));
         exchange.end(Outcome::Ok);

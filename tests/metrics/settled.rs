@@ -5,7 +5,7 @@ use std::time::Duration;
 use toktach::metrics::{CounterId, GaugeId, HistogramId, Policy, SloTargets};
 use toktach::observe::{Count, CountSource, Outcome, Request, Skip};
 
-use crate::rig::{Rig, chat, ms, seconds};
+use crate::rig::{Rig, chat, ms, seconds, unstreamed};
 
 /// Whether the only request met the first-token target, the speed target and all of them.
 fn verdicts(rig: &Rig) -> [Option<bool>; 3] {
@@ -52,10 +52,7 @@ fn streams_are_judged_by_what_was_measured() {
 fn a_whole_reply_misses_if_it_took_longer_than_both_targets_allow() {
     for (duration, met) in [(6000, true), (6001, false)] {
         let rig = Rig::default();
-        let exchange = rig.open(Request {
-            streamed: false,
-            ..chat("m")
-        });
+        let exchange = rig.open(unstreamed("m"));
         rig.wait(ms(duration));
         exchange.end_with(Outcome::Ok, |figures| {
             figures.output = Some(Count {
@@ -113,8 +110,7 @@ fn reloaded_targets_apply_and_show() {
 #[test]
 fn a_failed_request_counts_its_tokens_but_not_its_shape() {
     let rig = Rig::default();
-    let mut exchange = rig.open(chat("m"));
-    exchange.accept();
+    let mut exchange = rig.accepted("m");
     exchange.tokens(5, ms(10));
     exchange.end_with(Outcome::Truncated, |figures| {
         figures.skips.push(Skip::Incomplete)
