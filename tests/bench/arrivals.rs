@@ -102,13 +102,8 @@ async fn a_request_that_is_sent_late_is_timed_from_when_it_was_due() {
 async fn arrivals_stop_at_the_bound_on_open_requests() {
     let engine = waiting(|_| 90_000);
     let result = run("--rate 10 --max-open 25", engine.clone()).await;
-    assert_eq!(
-        (
-            engine.received().len(),
-            &result["rows"][0]["reached_max_open"]
-        ),
-        (25, &json!(true))
-    );
+    assert_eq!(engine.received().len(), 25);
+    assert_eq!(result["rows"][0]["reached_max_open"], json!(true));
     let notes = result["notes"].to_string();
     notes.assert_contains("when 25 were open (--max-open)");
 }
@@ -117,10 +112,8 @@ async fn arrivals_stop_at_the_bound_on_open_requests() {
 async fn clients_go_on_for_a_duration() {
     let result = run("--concurrency 2 --duration 10s", waiting(|_| 700)).await;
     let row = &result["rows"][0];
-    assert_eq!(
-        [&row["ok"], &row["requests_per_second"]],
-        [&json!(20), &json!(2.0)]
-    );
+    assert_eq!(row["ok"], json!(20));
+    assert_eq!(row["requests_per_second"], json!(2.0));
 }
 
 #[tokio::test(start_paused = true)]

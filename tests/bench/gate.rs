@@ -67,13 +67,8 @@ async fn every_format_shows_the_change_and_its_interval() {
     unwrapped(&text).assert_contains("output speed fell by more than 10%");
     assert!(print("markdown").await.contains(&row.join(" | ")));
     let record = &csv_records(&print("csv").await)[0];
-    assert_eq!(
-        [
-            &record["output_speed_change_high"],
-            &record["output_speed_verdict"]
-        ],
-        ["-0.5", "regression"]
-    );
+    assert_eq!(record["output_speed_change_high"], "-0.5");
+    assert_eq!(record["output_speed_verdict"], "regression");
 }
 
 #[tokio::test(start_paused = true)]

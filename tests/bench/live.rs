@@ -117,13 +117,8 @@ fn a_report_agrees_with_the_metrics_of_the_same_run() {
         [8, 6]
     );
     for row in rows {
-        assert_eq!(
-            [
-                &row["group"]["header:x-tenant"],
-                &row["deployment"]["hardware"]
-            ],
-            ["acme", "H100"]
-        );
+        assert_eq!(row["group"]["header:x-tenant"], "acme");
+        assert_eq!(row["deployment"]["hardware"], "H100");
         assert!(row["concurrency"]["max"].as_f64() > Some(1.0));
         let model = format!("model={}", row["model"]);
         let metric =
@@ -239,10 +234,9 @@ fn ctrl_c_prints_what_had_finished() {
     kill_process(Pid::from_child(&child), Signal::INT).unwrap();
     let ran = Ran::from(child.wait_with_output().unwrap());
     let row = &ran.json()["rows"][0];
-    assert_eq!(
-        (ran.code, row["ok"].as_u64(), row["requests"].as_u64()),
-        (130, Some(1), Some(2))
-    );
+    assert_eq!(ran.code, 130);
+    assert_eq!(row["ok"].as_u64(), Some(1));
+    assert_eq!(row["requests"].as_u64(), Some(2));
 }
 
 /// A certificate's file, and a server that has its key.

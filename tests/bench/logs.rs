@@ -109,11 +109,9 @@ fn a_log_reads_the_same_whatever_tool_it_went_through() {
         ),
     ] {
         let ran = report(FLAGS, text);
-        assert_eq!(
-            (ran.code, &ran.err, &ran.out),
-            (0, &expected.err, &expected.out),
-            "{form}"
-        );
+        assert_eq!(ran.code, 0, "{form}");
+        assert_eq!(&ran.err, &expected.err, "{form}");
+        assert_eq!(&ran.out, &expected.out, "{form}");
     }
 }
 

@@ -245,10 +245,8 @@ async fn failures_are_counted_and_not_averaged_in() {
         row["failed"],
         json!({"throttled": 1, "upstream_error": 1, "truncated": 2})
     );
-    assert_eq!(
-        (&row["ok"], &row["time_to_first_token_seconds"]["max"]),
-        (&json!(2), &json!(0.25))
-    );
+    assert_eq!(row["ok"], json!(2));
+    assert_eq!(row["time_to_first_token_seconds"]["max"], json!(0.25));
     assert_eq!(row["output_tokens_per_second"]["min"], 200.0);
     assert_eq!(printed.exit, Exit::Success);
 }
@@ -326,14 +324,10 @@ async fn an_interruption_keeps_what_had_finished() {
         .await
         .unwrap();
     let result = printed.json();
-    assert_eq!(
-        (printed.exit, &result["interrupted"]),
-        (Exit::Interrupted, &json!(true))
-    );
-    assert_eq!(
-        (&result["rows"][0]["ok"], &result["rows"][0]["failed"]),
-        (&json!(2), &json!({}))
-    );
+    assert_eq!(printed.exit, Exit::Interrupted);
+    assert_eq!(result["interrupted"], json!(true));
+    assert_eq!(result["rows"][0]["ok"], json!(2));
+    assert_eq!(result["rows"][0]["failed"], json!({}));
     assert_eq!(
         median(&result["rows"][0], "output_tokens_per_second"),
         200.0
@@ -399,14 +393,9 @@ async fn a_default_run_says_what_it_will_do_and_takes_about_two_minutes_however_
         assert_eq!(printed.err.contains("the engine is slow"), tokens < 512);
         assert_eq!(printed.err.contains("the run ended after"), runs < 5);
         let row = &printed.json()["rows"][0];
-        assert_eq!(
-            [
-                &row["workload"]["output_tokens"],
-                &row["ok"],
-                &row["requests"]
-            ],
-            [tokens, runs, runs]
-        );
+        assert_eq!(row["workload"]["output_tokens"], tokens);
+        assert_eq!(row["ok"], runs);
+        assert_eq!(row["requests"], runs);
         assert!((median(row, "output_tokens_per_second") * gap as f64 - 1000.0).abs() < 0.001);
         if runs == 5 {
             assert_exit(&format!("--baseline {path}"), engine.clone(), Exit::Success).await;

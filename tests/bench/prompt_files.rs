@@ -109,10 +109,8 @@ async fn a_records_own_limit_and_sampling_reach_every_api() {
             let (body, printed) = send(record, &format!("--url engine.test:1{url}"))
                 .await
                 .unwrap();
-            assert_eq!(
-                [body.pointer(limit), body.pointer(temperature)],
-                [Some(&json!(256)), Some(&json!(0.5))]
-            );
+            assert_eq!(body.pointer(limit), Some(&json!(256)));
+            assert_eq!(body.pointer(temperature), Some(&json!(0.5)));
             printed.assert_lacks("replies ended before");
         }
     }

@@ -75,10 +75,8 @@ async fn an_azure_trace_keeps_its_times_and_sizes_at_any_speed() {
         &compressed,
     ] {
         let played = replay(trace, "").await.unwrap();
-        assert_eq!(
-            (played.times, played.limits),
-            (vec![0.0, 4.0, 5.0], vec![44, 109, 1])
-        );
+        assert_eq!(played.times, vec![0.0, 4.0, 5.0]);
+        assert_eq!(played.limits, vec![44, 109, 1]);
         for (prompt, tokens) in played.prompts.iter().zip([374, 2000, 90]) {
             assert!(count(prompt).abs_diff(tokens) <= 2);
         }
@@ -115,10 +113,8 @@ async fn our_own_log_is_played_in_the_order_in_which_its_requests_began() {
     ];
     let log = lines(4, |n| requests[n].clone()) + "{\"format\":\"tokt";
     let played = replay(log, "--output-tokens 64").await.unwrap();
-    assert_eq!(
-        (played.times, played.limits),
-        (vec![0.0, 3.0, 7.0], vec![90, 20, 64])
-    );
+    assert_eq!(played.times, vec![0.0, 3.0, 7.0]);
+    assert_eq!(played.limits, vec![90, 20, 64]);
     assert!(
         share(&played.prompts[0], &played.prompts[1], 600)
             && count(&played.prompts[2]).abs_diff(900) <= 2
@@ -132,10 +128,8 @@ async fn with_a_rate_a_trace_gives_only_its_sizes() {
     let played = replay(AZURE, "--rate 2 --duration 2s --arrivals even")
         .await
         .unwrap();
-    assert_eq!(
-        (played.times, played.limits),
-        (vec![0.0, 0.5, 1.0, 1.5], vec![44, 109, 1, 44])
-    );
+    assert_eq!(played.times, vec![0.0, 0.5, 1.0, 1.5]);
+    assert_eq!(played.limits, vec![44, 109, 1, 44]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -111,14 +111,8 @@ async fn a_body_that_stays_open_costs_little_time_and_no_figure() {
         );
         let row = &bench(&flags, engine).await.json()["rows"][0];
         assert!(start.elapsed() < Duration::from_secs(seconds), "{route}");
-        assert_eq!(
-            [
-                &row["output_tokens_per_second"]["max"],
-                &row["duration_seconds"]["max"]
-            ],
-            [200.0, 1.525],
-            "{route}"
-        );
+        assert_eq!(row["output_tokens_per_second"]["max"], 200.0, "{route}");
+        assert_eq!(row["duration_seconds"]["max"], 1.525, "{route}");
     }
 }
 

@@ -176,10 +176,8 @@ fn torn_and_foreign_lines_are_warnings_with_their_numbers() {
         "x".repeat(1 << 20)
     );
     let ran = report("--format json", mixed);
-    assert_eq!(
-        (ran.code, &ran.json()["rows"][0]["requests"]),
-        (0, &json!(5))
-    );
+    assert_eq!(ran.code, 0);
+    assert_eq!(ran.json()["rows"][0]["requests"], json!(5));
     for warning in [
         "line 2: torn",
         "line 3: not a request line",
@@ -218,10 +216,9 @@ fn rows_are_bounded_and_no_request_is_lost() {
     )
     .json();
     let rows = result["rows"].as_array().unwrap();
-    assert_eq!(
-        (rows.len(), &rows[500]["model"], &rows[500]["requests"]),
-        (501, &json!("__other__"), &json!(100))
-    );
+    assert_eq!(rows.len(), 501);
+    assert_eq!(rows[500]["model"], json!("__other__"));
+    assert_eq!(rows[500]["requests"], json!(100));
 }
 
 #[test]

@@ -143,10 +143,9 @@ fn absurd_figures_leave_a_histogram_sound_and_small() {
         });
     }
     let speeds = rig.histogram(HistogramId::EngineOutputSpeed, &[]);
-    assert_eq!(
-        (speeds.count, speeds.sum, speeds.native.zero_count),
-        (4, 1e30, 2)
-    );
+    assert_eq!(speeds.count, 4);
+    assert_eq!(speeds.sum, 1e30);
+    assert_eq!(speeds.native.zero_count, 2);
     assert_eq!(
         speeds.native.filled().collect::<Vec<_>>(),
         [(-132, 1), (192, 1)]

@@ -272,10 +272,9 @@ fn a_whole_reply_of_invoke_is_counted_by_its_headers() {
         .header("x-amzn-bedrock-output-token-count", "7")
         .figures();
         let tokens = [figures.input, figures.output].map(|count| count.map(|count| count.tokens));
-        assert_eq!(
-            (figures.request.api, tokens, figures.skips),
-            (api, [Some(120), output], vec![])
-        );
+        assert_eq!(figures.request.api, api);
+        assert_eq!(tokens, [Some(120), output]);
+        assert_eq!(figures.skips, vec![]);
     }
 }
 
@@ -381,9 +380,7 @@ fn a_message_past_the_bound_is_passed_over_and_the_rest_is_read() {
         ..stop(huge, 880.0, 1_040)
     };
     let figures = exchange.figures();
-    assert_eq!(
-        (counts(&figures), &figures.skips[..]),
-        ((9, 1_040), &[Skip::TooLarge][..])
-    );
+    assert_eq!(counts(&figures), (9, 1_040));
+    assert_eq!(&figures.skips[..], &[Skip::TooLarge][..]);
     assert_eq!(exchange.resplit(|| 7).figures(), figures);
 }

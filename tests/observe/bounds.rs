@@ -25,14 +25,10 @@ fn an_oversized_event_is_passed_over_and_later_usage_still_counts() {
     );
     for exchange in [exchange.clone(), exchange.resplit(|| 1000)] {
         let figures = exchange.figures();
-        assert_eq!(
-            (figures.outcome, figures.output.unwrap().tokens),
-            (Outcome::Ok, 99)
-        );
-        assert_eq!(
-            (figures.output_speed, figures.skips),
-            (None, vec![Skip::TooLarge])
-        );
+        assert_eq!(figures.outcome, Outcome::Ok);
+        assert_eq!(figures.output.unwrap().tokens, 99);
+        assert_eq!(figures.output_speed, None);
+        assert_eq!(figures.skips, vec![Skip::TooLarge]);
     }
 }
 
@@ -42,10 +38,9 @@ fn vectors_are_never_held() {
     let reply = json!({"data": vectors, "usage": {"prompt_tokens": 700}});
     let exchange = Exchange::whole("/v1/embeddings", json!({"input": "a"}), reply);
     let figures = bounded(exchange).resplit(|| 4000).figures();
-    assert_eq!(
-        (figures.input.unwrap().tokens, figures.output, figures.skips),
-        (700, None, vec![])
-    );
+    assert_eq!(figures.input.unwrap().tokens, 700);
+    assert_eq!(figures.output, None);
+    assert_eq!(figures.skips, vec![]);
 }
 
 #[test]
@@ -57,18 +52,11 @@ fn an_oversized_prompt_still_names_its_model() {
         bounded(Exchange::whole_chat(request.clone(), reply)).figures()
     };
     let figures = with(Value::Null);
-    assert_eq!(
-        (figures.request.model.as_deref(), figures.request.choices),
-        (Some("last"), 2)
-    );
-    assert_eq!(
-        (
-            figures.request.estimated_prompt_tokens / 1000,
-            figures.input,
-            figures.skips
-        ),
-        (20, None, vec![Skip::TooLarge])
-    );
+    assert_eq!(figures.request.model.as_deref(), Some("last"));
+    assert_eq!(figures.request.choices, 2);
+    assert_eq!(figures.request.estimated_prompt_tokens / 1000, 20);
+    assert_eq!(figures.input, None);
+    assert_eq!(figures.skips, vec![Skip::TooLarge]);
     assert_eq!(with(usage(1)).skips, []);
 }
 
@@ -79,11 +67,8 @@ fn a_bomb_is_dropped_in_every_encoding() {
             exchange.read(1.0, vec![b' '; 1 << 20])
         });
         let figures = bomb.compressed(encoding).figures();
-        assert_eq!(
-            (figures.outcome, figures.skips),
-            (Outcome::Ok, vec![Skip::TooLarge]),
-            "{encoding}"
-        );
+        assert_eq!(figures.outcome, Outcome::Ok, "{encoding}");
+        assert_eq!(figures.skips, vec![Skip::TooLarge], "{encoding}");
     }
 }
 
@@ -98,14 +83,9 @@ fn deep_nesting_overflows_no_stack() {
         .finish("stop", Value::Null);
     exchange.request = format!("{{\"messages\":{deep},\"model\":\"m\"}}").into();
     let figures = exchange.figures();
-    assert_eq!(
-        (
-            figures.outcome,
-            figures.request.model.as_deref(),
-            figures.input
-        ),
-        (Outcome::Ok, Some("m"), None)
-    );
+    assert_eq!(figures.outcome, Outcome::Ok);
+    assert_eq!(figures.request.model.as_deref(), Some("m"));
+    assert_eq!(figures.input, None);
 }
 
 #[test]
@@ -114,10 +94,8 @@ fn choices_past_the_bound_are_a_skip() {
         .then(delta(999_999, json!({"content": "a"})))
         .finish("stop", usage(5))
         .figures();
-    assert_eq!(
-        (figures.output.unwrap().tokens, figures.skips),
-        (5, vec![Skip::TooLarge])
-    );
+    assert_eq!(figures.output.unwrap().tokens, 5);
+    assert_eq!(figures.skips, vec![Skip::TooLarge]);
 }
 
 #[test]
@@ -177,8 +155,7 @@ fn a_tokenizer_that_is_behind_gives_no_count() {
         .observe_with(PendingFigures::settle_in_haste)
         .unwrap()
         .figures;
-    assert_eq!(
-        (figures.input, figures.output, figures.skips),
-        (None, None, vec![Skip::TokenizerBacklog])
-    );
+    assert_eq!(figures.input, None);
+    assert_eq!(figures.output, None);
+    assert_eq!(figures.skips, vec![Skip::TokenizerBacklog]);
 }

@@ -140,10 +140,8 @@ fn an_echoed_prompt_is_not_counted_as_output() {
         .event(10.0, text(prompt))
         .event(900.0, text(" is"))
         .observe();
-    assert_eq!(
-        (observed.first_output_at, observed.outputs.len()),
-        (Some(900.0), 1)
-    );
+    assert_eq!(observed.first_output_at, Some(900.0));
+    assert_eq!(observed.outputs.len(), 1);
 }
 
 #[test]

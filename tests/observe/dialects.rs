@@ -109,15 +109,9 @@ fn whole_replies_are_tokenized_in_every_api() {
         let exchange = Exchange::whole(path, json!({"inputs": "tea", "stream": false}), reply);
         assert_eq!(counts(&exchange), (1, 2), "{path}");
         let figures = exchange.figures();
-        assert_eq!(
-            (
-                figures.time_to_first_token,
-                figures.output_speed,
-                figures.skips
-            ),
-            (None, None, vec![]),
-            "{path}"
-        );
+        assert_eq!(figures.time_to_first_token, None, "{path}");
+        assert_eq!(figures.output_speed, None, "{path}");
+        assert_eq!(figures.skips, vec![], "{path}");
         assert_near(figures.end_to_end_speed, 4.0);
     }
 }
@@ -242,15 +236,10 @@ fn statuses_become_outcomes() {
             ..Exchange::chat()
         }
         .figures();
-        assert_eq!(
-            (
-                figures.outcome,
-                figures.input,
-                figures.output,
-                figures.skips
-            ),
-            (outcome, None, None, vec![])
-        );
+        assert_eq!(figures.outcome, outcome);
+        assert_eq!(figures.input, None);
+        assert_eq!(figures.output, None);
+        assert_eq!(figures.skips, vec![]);
     }
 }
 
@@ -293,10 +282,9 @@ fn a_reply_that_cannot_be_understood_is_a_skip_and_no_failure() {
         .read(1.0, "this is no gzip stream");
     for exchange in exchanges.into_iter().chain([unknown_encoding, corrupt]) {
         let figures = exchange.figures();
-        assert_eq!(
-            (figures.outcome, figures.output, figures.skips),
-            (Outcome::Ok, None, vec![Skip::Unreadable])
-        );
+        assert_eq!(figures.outcome, Outcome::Ok);
+        assert_eq!(figures.output, None);
+        assert_eq!(figures.skips, vec![Skip::Unreadable]);
     }
 }
 
@@ -318,17 +306,10 @@ fn odd_fields_and_broken_characters_do_not_cost_an_event() {
             json!({"prompt_tokens": 9.0, "completion_tokens": 1e30}),
         )
         .figures();
-    assert_eq!(
-        (figures.output_events, figures.skips),
-        (1, vec![Skip::TooFewTokens])
-    );
-    assert_eq!(
-        (
-            figures.input.unwrap().tokens,
-            figures.output.unwrap().source
-        ),
-        (9, CountSource::Tokenizer)
-    );
+    assert_eq!(figures.output_events, 1);
+    assert_eq!(figures.skips, vec![Skip::TooFewTokens]);
+    assert_eq!(figures.input.unwrap().tokens, 9);
+    assert_eq!(figures.output.unwrap().source, CountSource::Tokenizer);
 }
 
 #[test]
@@ -340,10 +321,8 @@ fn a_garbled_event_costs_the_figures_only_of_a_short_reply() {
             .finish("stop", Value::Null)
             .figures()
     };
-    assert_eq!(
-        (with(20).output, with(20).skips),
-        (None, vec![Skip::Unreadable])
-    );
+    assert_eq!(with(20).output, None);
+    assert_eq!(with(20).skips, vec![Skip::Unreadable]);
     assert_eq!(
         (with(100).output.unwrap().tokens, with(100).skips),
         (O200K.count(&" tea".repeat(100)), vec![Skip::Unreadable])
@@ -355,10 +334,8 @@ fn a_batch_adds_its_cached_and_reasoning_tokens_too() {
     let item = |cached: u64, reasoning: u64| json!({"text": "a", "meta_info": {"prompt_tokens": 100, "completion_tokens": 50, "cached_tokens": cached, "reasoning_tokens": reasoning}});
     let reply = json!([item(90, 30), item(10, 5)]);
     let figures = Exchange::whole("/generate", json!({"text": ["a", "b"]}), reply).figures();
-    assert_eq!(
-        (figures.cached_input_tokens, figures.reasoning_tokens),
-        (Some(100), Some(35))
-    );
+    assert_eq!(figures.cached_input_tokens, Some(100));
+    assert_eq!(figures.reasoning_tokens, Some(35));
 }
 
 #[test]

@@ -63,12 +63,9 @@ fn timing_ends_with_the_reply_and_not_with_the_connection() {
 fn a_client_that_gives_up_waiting_leaves_its_wait() {
     let waiting = Exchange::chat().read(8000.0, ": ping\n\n");
     let figures = waiting.ending(Ending::ClientLeft).figures();
-    assert_eq!(
-        (figures.outcome, figures.abandoned_wait),
-        (Outcome::ClientAbort, Some(Duration::from_secs(8)))
-    );
-    assert_eq!(
-        (figures.time_to_first_token, figures.output, figures.skips),
-        (None, None, vec![])
-    );
+    assert_eq!(figures.outcome, Outcome::ClientAbort);
+    assert_eq!(figures.abandoned_wait, Some(Duration::from_secs(8)));
+    assert_eq!(figures.time_to_first_token, None);
+    assert_eq!(figures.output, None);
+    assert_eq!(figures.skips, vec![]);
 }

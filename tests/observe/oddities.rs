@@ -13,18 +13,10 @@ use crate::wire::{self, ANTHROPIC, CHAT, GEMINI, OLLAMA, RESPONSES, Wire, gemini
 fn assert_steady(exchange: &Exchange, tokens: u64, gaps: usize) {
     let observed = exchange.observe();
     let figures = &observed.figures;
-    assert_eq!(
-        (figures.outcome, &figures.skips),
-        (Outcome::Ok, &vec![]),
-        "{}",
-        exchange.path
-    );
-    assert_eq!(
-        (observed.live_tokens(), observed.gaps().len()),
-        (tokens, gaps),
-        "{}",
-        exchange.path
-    );
+    assert_eq!(figures.outcome, Outcome::Ok, "{}", exchange.path);
+    assert_eq!(&figures.skips, &vec![], "{}", exchange.path);
+    assert_eq!(observed.live_tokens(), tokens, "{}", exchange.path);
+    assert_eq!(observed.gaps().len(), gaps, "{}", exchange.path);
     assert_near(figures.output_speed, 50.0);
     assert_near(figures.longest_gap.map(|gap| gap.as_secs_f64()), 0.02);
 }
@@ -361,10 +353,9 @@ fn a_proxys_loading_notice_is_not_timed() {
     assert_near(figures.output_speed, 50.0);
     assert_eq!(figures.prompt_speed, None);
     let figures = after(&other, CHAT.text).figures();
-    assert_eq!(
-        (figures.output_speed, figures.prompt_speed, figures.skips),
-        (None, None, vec![Skip::ExtraText])
-    );
+    assert_eq!(figures.output_speed, None);
+    assert_eq!(figures.prompt_speed, None);
+    assert_eq!(figures.skips, vec![Skip::ExtraText]);
 }
 
 #[test]
@@ -400,11 +391,8 @@ fn output_under_another_name_is_output() {
                 21,
             )
             .observe();
-        assert_eq!(
-            (observed.first_output_at, observed.live_tokens()),
-            (Some(100.0), 21),
-            "{event}"
-        );
+        assert_eq!(observed.first_output_at, Some(100.0), "{event}");
+        assert_eq!(observed.live_tokens(), 21, "{event}");
         assert_eq!(observed.figures.skips, [], "{event}");
     }
 }
@@ -451,10 +439,8 @@ fn text_in_a_field_that_no_dialect_reads_is_counted_and_named() {
                     "{}",
                     wire.path
                 );
-                assert_eq!(
-                    (figures.outcome, figures.output.unwrap().tokens),
-                    (Outcome::Ok, 40)
-                );
+                assert_eq!(figures.outcome, Outcome::Ok);
+                assert_eq!(figures.output.unwrap().tokens, 40);
             }
         }
     }
@@ -643,10 +629,8 @@ fn responses_may_end_as_the_realtime_api_does() {
             .paced(RESPONSES.tokens(20))
             .then(end)
             .figures();
-        assert_eq!(
-            (figures.outcome, figures.output.unwrap().tokens),
-            (outcome, 21)
-        );
+        assert_eq!(figures.outcome, outcome);
+        assert_eq!(figures.output.unwrap().tokens, 21);
     }
 }
 
@@ -723,11 +707,9 @@ fn a_clients_error_inside_a_stream_is_rejected() {
             .event(5.0, event.clone())
             .read(5.0, "data: [DONE]\n\n")
             .figures();
-        assert_eq!(
-            (figures.outcome, figures.output, figures.skips),
-            (outcome, None, vec![]),
-            "{event}"
-        );
+        assert_eq!(figures.outcome, outcome, "{event}");
+        assert_eq!(figures.output, None, "{event}");
+        assert_eq!(figures.skips, vec![], "{event}");
         assert_eq!(figures.input.is_some(), outcome == failed, "{event}");
     }
     let crash = json!({"error": {"message": "the engine is dead", "code": 400}});
@@ -753,10 +735,8 @@ fn an_index_that_rises_with_each_event_is_one_choice() {
             // The second event still passes for a second choice.
             assert_steady(&exchange, 200, 198);
             let figures = exchange.figures();
-            assert_eq!(
-                (figures.request.choices, figures.output.unwrap().tokens),
-                (1, 200)
-            );
+            assert_eq!(figures.request.choices, 1);
+            assert_eq!(figures.output.unwrap().tokens, 200);
         }
     }
 }
@@ -800,10 +780,8 @@ fn choices_are_what_the_reply_shows() {
         in_steps(asking_for(1), &[0, 1, 2, 3], 2.0),
         in_steps(asking_for(2), &[0, 0], 0.0),
     ] {
-        assert_eq!(
-            (figures.output_speed, figures.skips),
-            (None, vec![Skip::Unreadable])
-        );
+        assert_eq!(figures.output_speed, None);
+        assert_eq!(figures.skips, vec![Skip::Unreadable]);
     }
 }
 

@@ -11,11 +11,9 @@ fn a_speed_is_within_three_percent_of_the_engines_steps_or_absent_with_a_reason(
     for (name, capture, exchange) in recordings {
         let figures = exchange.figures();
         let Some(truth) = capture["truth"]["engine_tokens_per_second"].as_f64() else {
-            assert_eq!(
-                (figures.outcome, figures.input, figures.skips),
-                (Outcome::Rejected, None, vec![]),
-                "{name}"
-            );
+            assert_eq!(figures.outcome, Outcome::Rejected, "{name}");
+            assert_eq!(figures.input, None, "{name}");
+            assert_eq!(figures.skips, vec![], "{name}");
             continue;
         };
         let skip = match &*name {

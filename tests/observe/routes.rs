@@ -30,15 +30,10 @@ pub fn counts(figures: &RequestFigures) -> (u64, u64) {
 pub fn assert_measured(exchange: &Exchange, api: Api) {
     let observed = exchange.observe();
     let figures = &observed.figures;
-    assert_eq!(
-        (
-            figures.request.api,
-            figures.outcome,
-            counts(figures),
-            &figures.skips[..]
-        ),
-        (api, Outcome::Ok, (9, 40), &[][..])
-    );
+    assert_eq!(figures.request.api, api);
+    assert_eq!(figures.outcome, Outcome::Ok);
+    assert_eq!(counts(figures), (9, 40));
+    assert_eq!(&figures.skips[..], &[][..]);
     assert_eq!(
         figures.time_to_first_token,
         Some(Duration::from_millis(100))
@@ -228,10 +223,9 @@ fn token_ids_without_text_are_output() {
         ..exchange
     }
     .figures();
-    assert_eq!(
-        (figures.output, figures.output_speed, figures.skips),
-        (None, None, vec![Skip::NoCount])
-    );
+    assert_eq!(figures.output, None);
+    assert_eq!(figures.output_speed, None);
+    assert_eq!(figures.skips, vec![Skip::NoCount]);
 }
 
 #[test]
@@ -345,10 +339,8 @@ fn an_interactions_summarised_thoughts_are_counted_and_not_timed() {
         step_delta(1, tea()),
     );
     let figures = complete(exchange, 40, 300).figures();
-    assert_eq!(
-        (counts(&figures), figures.reasoning_tokens),
-        ((9, 340), Some(300))
-    );
+    assert_eq!(counts(&figures), (9, 340));
+    assert_eq!(figures.reasoning_tokens, Some(300));
     assert_near(figures.output_speed, 50.0);
 }
 

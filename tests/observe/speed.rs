@@ -84,10 +84,8 @@ fn hidden_reasoning_counts_in_the_totals_but_not_in_the_speed() {
             .finish("stop", usage.clone())
             .figures();
         assert_near(figures.output_speed, 50.0);
-        assert_eq!(
-            (figures.output.unwrap().tokens, figures.reasoning_tokens),
-            (940, Some(900))
-        );
+        assert_eq!(figures.output.unwrap().tokens, 940);
+        assert_eq!(figures.reasoning_tokens, Some(900));
     }
 }
 
@@ -242,14 +240,9 @@ fn a_slow_client_is_not_measured() {
     exchange.assert_skipped(Skip::SlowClient);
     let figures = exchange.figures();
     assert_near(figures.longest_gap.map(|gap| gap.as_secs_f64()), 0.005);
-    assert_eq!(
-        (
-            figures.outcome,
-            figures.output.unwrap().tokens,
-            figures.end_to_end_speed
-        ),
-        (Outcome::Ok, 200, None)
-    );
+    assert_eq!(figures.outcome, Outcome::Ok);
+    assert_eq!(figures.output.unwrap().tokens, 200);
+    assert_eq!(figures.end_to_end_speed, None);
     assert_eq!(figures.engines_duration(), None);
 }
 
@@ -267,14 +260,9 @@ fn short_failed_and_abandoned_replies_have_no_speed() {
         let exchange = stream_of(40, " tea", 20.0).ending(ending);
         exchange.assert_skipped(Skip::Incomplete);
         let figures = exchange.figures();
-        assert_eq!(
-            (
-                figures.outcome,
-                figures.output.unwrap().tokens,
-                figures.abandoned_wait
-            ),
-            (outcome, 40, None)
-        );
+        assert_eq!(figures.outcome, outcome);
+        assert_eq!(figures.output.unwrap().tokens, 40);
+        assert_eq!(figures.abandoned_wait, None);
     }
 }
 
@@ -293,13 +281,8 @@ fn counting_by_tokenizer_changes_the_speeds_unit() {
     let figures = exchange.under(rules(CountSource::Tokenizer)).figures();
     assert_near(figures.output_speed, 100.0);
     assert_near(figures.estimate_ratio, 2.0);
-    assert_eq!(
-        (
-            figures.output.unwrap().tokens,
-            figures.input.unwrap().tokens
-        ),
-        (80, 4)
-    );
+    assert_eq!(figures.output.unwrap().tokens, 80);
+    assert_eq!(figures.input.unwrap().tokens, 4);
 }
 
 #[test]
@@ -342,10 +325,8 @@ fn a_batch_has_no_prompt_speed_since_its_first_token_waits_for_one_prompt() {
         .event(1000.0, text(1))
         .then(json!({"choices": [], "usage": usage}))
         .figures();
-    assert_eq!(
-        (figures.cached_input_tokens, figures.prompt_speed),
-        (Some(0), None)
-    );
+    assert_eq!(figures.cached_input_tokens, Some(0));
+    assert_eq!(figures.prompt_speed, None);
 }
 
 #[test]
@@ -396,10 +377,8 @@ fn a_count_far_below_the_stream_does_not_slow_it() {
         .finish("stop", apart)
         .figures();
     assert_near(figures.output_speed, 50.0);
-    assert_eq!(
-        (figures.output.unwrap().tokens, figures.reasoning_tokens),
-        (131, Some(60))
-    );
+    assert_eq!(figures.output.unwrap().tokens, 131);
+    assert_eq!(figures.reasoning_tokens, Some(60));
 }
 
 #[test]

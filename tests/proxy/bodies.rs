@@ -62,10 +62,8 @@ async fn bodies_pass_byte_for_byte_however_they_are_split() {
             seen.request == request && seen.reply == reply,
             "seed {seed}"
         );
-        assert_eq!(
-            (seen.request_ends, seen.ending),
-            (1, Some(Ending::Complete))
-        );
+        assert_eq!(seen.request_ends, 1);
+        assert_eq!(seen.ending, Some(Ending::Complete));
     }
 }
 
@@ -237,10 +235,8 @@ async fn a_websocket_is_tunnelled() {
     let reply = format!("HTTP/1.1 101 Switching Protocols\r\n{WEBSOCKET}\r\nhello");
     engine.send(reply).await;
     let head = client.head().await;
-    assert_eq!(
-        (head.status(), head.get("upgrade")),
-        (101, Some("websocket"))
-    );
+    assert_eq!(head.status(), 101);
+    assert_eq!(head.get("upgrade"), Some("websocket"));
     assert_eq!(client.exactly(5).await, b"hello");
     assert_eq!(engine.exactly(5).await, b"eager");
     assert_eq!(rig.tap.ending(0).await, Ending::Complete);

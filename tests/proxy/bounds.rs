@@ -76,10 +76,8 @@ async fn a_slow_client_holds_up_only_its_own_stream() {
     let seen = rig.tap.ended(0).await;
     assert!(seen.reply_length < KERNEL_BUFFERS);
     assert_eq!(body.len() + "first".len(), seen.reply_length);
-    assert_eq!(
-        (seen.held_up, seen.ending),
-        (1, Some(Ending::UpstreamBroke))
-    );
+    assert_eq!(seen.held_up, 1);
+    assert_eq!(seen.ending, Some(Ending::UpstreamBroke));
 }
 
 #[tokio::test]

@@ -153,10 +153,8 @@ async fn a_request_in_the_backlog_is_not_lost() {
     engine.message().await;
     engine.send(OK).await;
     let (head, body) = client.message().await;
-    assert_eq!(
-        (head.get("connection"), &*body),
-        (Some("close"), &b"ok"[..])
-    );
+    assert_eq!(head.get("connection"), Some("close"));
+    assert_eq!(&*body, &b"ok"[..]);
     drained(&mut rig).await;
 }
 

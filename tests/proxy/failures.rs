@@ -21,10 +21,8 @@ async fn an_unreachable_engine_gives_a_502_that_names_the_cause() {
         let message = client.bad_gateway("upstream_unreachable").await;
         assert!(message.contains("refused"));
         let seen = rig.tap.ended(index).await;
-        assert_eq!(
-            (seen.ending, seen.status),
-            (Some(Ending::Unreachable), None)
-        );
+        assert_eq!(seen.ending, Some(Ending::Unreachable));
+        assert_eq!(seen.status, None);
         assert!(seen.request == *prompt && seen.request_ends == 1);
     }
 }

@@ -58,10 +58,8 @@ async fn an_http2_client_reaches_an_http1_engine() {
     let reply = client.send(request);
     let mut engine = rig.accept().await;
     let (head, body) = engine.message().await;
-    assert_eq!(
-        (&*head.start, &*body),
-        ("POST /v1/x?q=1 HTTP/1.1", &b"{}"[..])
-    );
+    assert_eq!(&*head.start, "POST /v1/x?q=1 HTTP/1.1");
+    assert_eq!(&*body, &b"{}"[..]);
     assert_eq!(head.get("host"), Some("test"));
     assert_eq!(head.get("cookie"), Some("a=1; b=2"));
     engine

@@ -49,10 +49,8 @@ async fn a_redirect_is_relayed_not_followed() {
     let reply = format!("HTTP/1.1 307 Go\r\nLocation: {location}\r\nContent-Length: 0\r\n\r\n");
     engine.send(reply).await;
     let head = client.head().await;
-    assert_eq!(
-        (head.status(), head.get("location")),
-        (307, Some(&*location))
-    );
+    assert_eq!(head.status(), 307);
+    assert_eq!(head.get("location"), Some(&*location));
     assert!(decoy.accept().now_or_never().is_none());
 }
 

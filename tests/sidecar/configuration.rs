@@ -48,10 +48,8 @@ fn the_defaults_are_each_modules_own() {
         config.proxy,
         proxy::Settings::new("http://engine:8000".parse().unwrap())
     );
-    assert_eq!(
-        (config.metrics, config.limits),
-        (metrics::Settings::default(), observe::Limits::default())
-    );
+    assert_eq!(config.metrics, metrics::Settings::default());
+    assert_eq!(config.limits, observe::Limits::default());
     assert!(
         config.values.listen.ip().is_loopback() && config.values.admin_listen.ip().is_loopback()
     );

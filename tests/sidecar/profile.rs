@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use crate::peers::Engine;
-use crate::support::{Sidecar, toktach, wait_for};
+use crate::support::{Sidecar, Signal, toktach, wait_for};
 
 const STORED: &str = include_str!("../data/profile-v1.json");
 const LEARNED: &str = "toktach_profile_learned_seconds";
@@ -69,7 +69,8 @@ fn accepting_forgets_the_step_times_and_that_is_saved_at_shutdown() {
     assert!(accept.status.success(), "{accept:?}");
     assert_eq!(sidecar.metric(LEARNED, &[]), 0.0);
 
-    sidecar.stop();
+    sidecar.signal(Signal::TERM);
+    assert!(sidecar.wait().success());
     let saved: serde_json::Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
     assert_eq!(
         (&saved["format"], &saved["version"]),
@@ -96,7 +97,8 @@ fn a_profile_that_cannot_be_used_is_reported_and_kept_and_traffic_goes_on() {
         wait_for_log(&sidecar, cause);
         assert_eq!(sidecar.metric(FAILURES, &["action=\"load\""]), 1.0);
         engine.chat(&sidecar, "m", "tea").answer("tea");
-        sidecar.stop();
+        sidecar.signal(Signal::TERM);
+        assert!(sidecar.wait().success());
         assert!(fs::read_to_string(&file).unwrap() == content);
     }
 }
@@ -107,7 +109,8 @@ fn a_sibling_that_never_answers_delays_neither_traffic_nor_shutdown() {
     let mut sidecar = start(&engine, &format!("{}/profile.json", silent.url()), &[]);
     let _held = silent.next_head();
     engine.chat(&sidecar, "m", "tea").answer("tea");
-    sidecar.stop();
+    sidecar.signal(Signal::TERM);
+    assert!(sidecar.wait().success());
     assert!(
         !sidecar.log().contains("cannot use the profile"),
         "it had not yet given up"

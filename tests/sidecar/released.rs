@@ -298,10 +298,8 @@ fn bench_takes_a_released_baseline_and_both_files_are_still_written_whole() {
             documents.next().unwrap().unwrap()
         });
         assert_keeps_fields(&released, &now);
-        assert_eq!(
-            [&now["format"], &now["version"]],
-            [&released["format"], &json!(1)]
-        );
+        assert_eq!(&now["format"], &released["format"]);
+        assert_eq!(now["version"], json!(1));
     }
 }
 

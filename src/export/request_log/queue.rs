@@ -210,9 +210,7 @@ mod tests {
             queue.push(line());
         }
         queue.close(Duration::from_secs(60));
-        assert_eq!(
-            (writes.try_iter().count(), dropped.load(Ordering::Relaxed)),
-            (3, 1)
-        );
+        assert_eq!(writes.try_iter().count(), 3);
+        assert_eq!(dropped.load(Ordering::Relaxed), 1);
     }
 }
