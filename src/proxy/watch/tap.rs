@@ -18,19 +18,7 @@ pub trait Tap: Send + Sync + 'static {
 }
 
 /// Why the proxy turned traffic away. Its name is the `reason` label.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    Hash,
-    PartialOrd,
-    Ord,
-    IntoStaticStr,
-    VariantArray,
-    EnumMessage,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray, EnumMessage)]
 #[strum(serialize_all = "snake_case")]
 pub enum Refusal {
     /// The bound on connections or open requests was reached.
