@@ -16,7 +16,7 @@ pub use record::trace::TraceLink;
 pub use registry::Metrics;
 pub use settings::{Buckets, Deployment, Policy, Settings, SloTargets};
 pub use store::buckets::Grid;
-pub use store::configured_buckets::{BucketsError, check_buckets};
+pub use store::configured_buckets::check_buckets;
 pub use store::distribution::{Distribution, Exemplar, NativeBuckets, ZERO_THRESHOLD};
 pub(crate) use store::model::prompt_size;
 pub use store::naming::{OTHER_MODELS, UNKNOWN_MODEL};

@@ -93,7 +93,7 @@ fn configured_bounds_replace_the_defaults() {
 fn bad_bounds_are_refused_with_the_name() {
     let check = |name: &str, bounds: &[f64]| {
         let buckets = Buckets::from([(name.into(), bounds.into())]);
-        check_buckets(&buckets).unwrap_err().to_string()
+        check_buckets(&buckets).unwrap_err()
     };
     assert!(check("toktach_engine_load_seconds", &[1.0]).ends_with("`engine_load_seconds`"));
     for bounds in [

@@ -63,8 +63,7 @@ impl Config {
             warnings.push("no probe is sent without probe_interval".into());
         }
         Ok(Self {
-            otlp: (otlp(&values, &layers)?.resolve(&variable))
-                .map_err(|it| Error(it.to_string()))?,
+            otlp: otlp(&values, &layers)?.resolve(&variable).map_err(Error)?,
             request_log: (values.request_log.clone()).map(|destination| request_log::Settings {
                 destination,
                 headers,

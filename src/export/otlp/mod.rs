@@ -23,7 +23,6 @@ use opentelemetry_sdk::trace::SdkTracerProvider;
 
 use self::delivery::Delivery;
 use self::exporters::{MetricExporter, TraceExporter};
-pub use self::resolve::SettingsError;
 pub use self::settings::{Headers, Plan, Protocol, Settings};
 pub use self::tracer::{Span, Tracer};
 use self::transport::Transport;

@@ -12,20 +12,6 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 const GRPC_PORT: u16 = 4317;
 const HTTP_PORT: u16 = 4318;
 
-#[derive(Debug, PartialEq, thiserror::Error)]
-#[error("{setting}: {problem}")]
-pub struct SettingsError {
-    setting: String,
-    problem: String,
-}
-
-fn invalid(setting: &str, problem: impl Into<String>) -> SettingsError {
-    SettingsError {
-        setting: setting.to_owned(),
-        problem: problem.into(),
-    }
-}
-
 /// A variable that is set and not blank.
 struct Variable {
     name: String,
@@ -33,22 +19,24 @@ struct Variable {
 }
 
 impl Variable {
+    fn invalid(&self, problem: &str) -> String {
+        format!("{}: {problem}", self.name)
+    }
+
     fn is(&self, word: &str) -> bool {
         self.value.eq_ignore_ascii_case(word)
     }
 
-    fn parse<T: FromStr<Err = String>>(self) -> Result<T, SettingsError> {
+    fn parse<T: FromStr<Err = String>>(self) -> Result<T, String> {
         let parsed = self.value.parse();
-        parsed.map_err(|problem| invalid(&self.name, problem))
+        parsed.map_err(|problem: String| self.invalid(&problem))
     }
 
-    fn milliseconds(self) -> Result<Duration, SettingsError> {
+    fn milliseconds(self) -> Result<Duration, String> {
+        let problem = format!("`{}` is not a number of milliseconds above 0", self.value);
         match self.value.parse::<u32>() {
             Ok(count @ 1..) => Ok(Duration::from_millis(count.into())),
-            _ => Err(invalid(
-                &self.name,
-                format!("`{}` is not a number of milliseconds above 0", self.value),
-            )),
+            _ => Err(self.invalid(&problem)),
         }
     }
 }
@@ -80,7 +68,7 @@ impl Settings {
     pub fn resolve(
         &self,
         variable: impl Fn(&str) -> Option<String>,
-    ) -> Result<Option<Plan>, SettingsError> {
+    ) -> Result<Option<Plan>, String> {
         let env = Environment(&variable);
         if env.get("OTEL_SDK_DISABLED").is_some_and(|v| v.is("true")) {
             return Ok(None);
@@ -91,7 +79,7 @@ impl Settings {
             return Ok(None);
         }
         let interval = match (self.interval, env.get("OTEL_METRIC_EXPORT_INTERVAL")) {
-            (Some(Duration::ZERO), _) => return Err(invalid("otlp_interval", "must be above 0")),
+            (Some(Duration::ZERO), _) => return Err("otlp_interval: must be above 0".into()),
             (Some(interval), _) => interval,
             (None, Some(variable)) => variable.milliseconds()?,
             (None, None) => DEFAULT_INTERVAL,
@@ -115,7 +103,7 @@ impl Settings {
         &self,
         signal: Signal,
         env: &Environment,
-    ) -> Result<Option<Destination>, SettingsError> {
+    ) -> Result<Option<Destination>, String> {
         if !self.wants(signal, env)? {
             return Ok(None);
         }
@@ -133,10 +121,7 @@ impl Settings {
         let identity = match (file("CLIENT_CERTIFICATE"), file("CLIENT_KEY")) {
             (Some(certificate), Some(key)) => Some((certificate.value.into(), key.value.into())),
             (Some(half), None) | (None, Some(half)) => {
-                return Err(invalid(
-                    &half.name,
-                    "a client certificate needs its key too",
-                ));
+                return Err(half.invalid("a client certificate needs its key too"));
             }
             (None, None) => None,
         };
@@ -154,7 +139,7 @@ impl Settings {
         }))
     }
 
-    fn wants(&self, signal: Signal, env: &Environment) -> Result<bool, SettingsError> {
+    fn wants(&self, signal: Signal, env: &Environment) -> Result<bool, String> {
         let exporters = env.get(&format!("OTEL_{signal}_EXPORTER"));
         let named = exporters.map(|list| {
             let mut names = list.value.split(',');
@@ -163,10 +148,9 @@ impl Settings {
         let has_endpoint = self.endpoint.is_some() || env.option(signal, "ENDPOINT").is_some();
         match (signal, self.traces) {
             (Signal::Metrics, _) => Ok(named.unwrap_or(has_endpoint)),
-            (Signal::Traces, Some(true)) if !has_endpoint && named != Some(true) => Err(invalid(
-                "traces",
-                "spans have nowhere to go; set otlp_endpoint too",
-            )),
+            (Signal::Traces, Some(true)) if !has_endpoint && named != Some(true) => {
+                Err("traces: spans have nowhere to go; set otlp_endpoint too".into())
+            }
             (Signal::Traces, Some(on)) => Ok(on),
             (Signal::Traces, None) => Ok(named.unwrap_or(env.own(signal, "ENDPOINT").is_some())),
         }
@@ -177,7 +161,7 @@ impl Settings {
         signal: Signal,
         protocol: Option<Protocol>,
         env: &Environment,
-    ) -> Result<(Url, Protocol), SettingsError> {
+    ) -> Result<(Url, Protocol), String> {
         let setting = |value: String| Variable {
             name: "otlp_endpoint".to_owned(),
             value,
@@ -226,11 +210,11 @@ impl Settings {
     }
 }
 
-fn parse_url(endpoint: &Variable, tls_by_default: bool) -> Result<Url, SettingsError> {
+fn parse_url(endpoint: &Variable, tls_by_default: bool) -> Result<Url, String> {
     let shown = endpoint.value.split('?').next().unwrap_or_default();
     if shown.contains('@') {
         let problem = "the URL holds credentials; give them in otlp_headers instead";
-        return Err(invalid(&endpoint.name, problem));
+        return Err(endpoint.invalid(problem));
     }
     let scheme = match (shown.contains("://"), tls_by_default) {
         (true, _) => "",
@@ -246,7 +230,7 @@ fn parse_url(endpoint: &Variable, tls_by_default: bool) -> Result<Url, SettingsE
     url.filter(|url| matches!(url.scheme(), "http" | "https"))
         .ok_or_else(|| {
             let problem = format!("`{shown}` is not a URL such as http://collector:{HTTP_PORT}");
-            invalid(&endpoint.name, problem)
+            endpoint.invalid(&problem)
         })
 }
 
@@ -262,7 +246,7 @@ mod tests {
     }
 
     /// Variables are written `NAME=value`, with `*` for `OTEL_EXPORTER_OTLP_`.
-    fn resolve(settings: &Settings, variables: &[&str]) -> Result<Option<Plan>, SettingsError> {
+    fn resolve(settings: &Settings, variables: &[&str]) -> Result<Option<Plan>, String> {
         settings.resolve(|name| {
             let prefix = format!("{}=", name.replace("OTEL_EXPORTER_OTLP_", "*"));
             let value = variables.iter().find_map(|v| v.strip_prefix(&prefix));
@@ -274,7 +258,7 @@ mod tests {
         match resolve(settings, variables) {
             Ok(Some(plan)) => plan.to_string().replace(" every 15s", ""),
             Ok(None) => "off".to_owned(),
-            Err(error) => error.to_string(),
+            Err(error) => error,
         }
     }
 
@@ -428,8 +412,8 @@ mod tests {
             (traces_alone, "", "traces"),
         ] {
             let error = resolve(&settings, &[variable]).unwrap_err();
-            assert_eq!(error.setting, named);
-            assert!(!error.problem.contains("secret"), "{error}");
+            assert!(error.starts_with(&format!("{named}: ")), "{error}");
+            assert!(!error.contains("secret"), "{error}");
         }
         let plan = resolve(&endpoint("c"), &["*HEADERS=key=secret"]);
         assert!(!format!("{plan:?}").contains("secret"));

@@ -29,42 +29,31 @@ const SECRET_WORDS: [&str; 17] = [
     "token",
 ];
 
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum HeaderError {
-    #[error("{0:?} is not a header name")]
-    Invalid(String),
-    #[error(
-        "the header {0} may hold a credential, so it is never logged; have your gateway set one that names the caller, such as x-tenant"
-    )]
-    Credential(HeaderName),
-    #[error("at most {MAX_HEADERS} headers can be logged")]
-    TooMany,
-}
-
 /// The request headers that the operator wants in the log. None is a known credential.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct LoggedHeaders(Vec<HeaderName>);
 
 impl LoggedHeaders {
-    pub fn new(names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, HeaderError> {
+    pub fn new(names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, String> {
         let mut headers = Vec::new();
         for name in names {
             let name = name.as_ref().trim();
             if name.is_empty() {
                 continue;
             }
-            let name: HeaderName = name
-                .parse()
-                .map_err(|_| HeaderError::Invalid(name.into()))?;
+            let invalid = |_| format!("{name:?} is not a header name");
+            let name: HeaderName = name.parse().map_err(invalid)?;
             if holds_credential(name.as_str()) {
-                return Err(HeaderError::Credential(name));
+                return Err(format!(
+                    "the header {name} may hold a credential, so it is never logged; have your gateway set one that names the caller, such as x-tenant"
+                ));
             }
             if !headers.contains(&name) {
                 headers.push(name);
             }
         }
         if headers.len() > MAX_HEADERS {
-            return Err(HeaderError::TooMany);
+            return Err(format!("at most {MAX_HEADERS} headers can be logged"));
         }
         Ok(Self(headers))
     }
@@ -189,10 +178,8 @@ mod tests {
             "helicone-auth",
             "sec-websocket-protocol",
         ] {
-            assert!(
-                matches!(LoggedHeaders::new([name]), Err(HeaderError::Credential(_))),
-                "{name}"
-            );
+            let error = LoggedHeaders::new([name]).expect_err(name);
+            assert!(error.contains("may hold a credential"), "{error}");
         }
     }
 
@@ -200,14 +187,10 @@ mod tests {
     fn names_are_taken_as_people_type_them() {
         let logged = LoggedHeaders::new([" X-Tenant", "x-tenant", "", "x-auth-request-user"]);
         assert_eq!(logged.unwrap().0, ["x-tenant", "x-auth-request-user"]);
-        assert_eq!(
-            LoggedHeaders::new(["a b"]),
-            Err(HeaderError::Invalid("a b".into()))
-        );
-        assert_eq!(
-            LoggedHeaders::new((0..17).map(|n| format!("h{n}"))),
-            Err(HeaderError::TooMany)
-        );
+        let invalid = LoggedHeaders::new(["a b"]).unwrap_err();
+        assert_eq!(invalid, "\"a b\" is not a header name");
+        let too_many = LoggedHeaders::new((0..17).map(|n| format!("h{n}"))).unwrap_err();
+        assert_eq!(too_many, "at most 16 headers can be logged");
     }
 
     #[test]

@@ -6,13 +6,13 @@ mod output;
 mod queue;
 mod time;
 
-use std::io;
 use std::time::{Duration, SystemTime};
 
+use anyhow::Context as _;
 use http::HeaderMap;
 
 pub(crate) use headers::holds_credential;
-pub use headers::{Context, HeaderError, LoggedHeaders};
+pub use headers::{Context, LoggedHeaders};
 pub use line::{FORMAT, Line, VERSION, rounded};
 pub use output::Destination;
 pub use time::parse_time;
@@ -32,13 +32,6 @@ pub struct Settings {
     pub revision: Option<String>,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("cannot open the request log {destination}")]
-pub struct OpenError {
-    destination: Destination,
-    source: io::Error,
-}
-
 /// The open log. No method but [`RequestLog::close`] waits for the disk or the pipe.
 pub struct RequestLog {
     queue: Queue,
@@ -51,14 +44,11 @@ impl RequestLog {
     pub fn open(
         settings: Settings,
         dropped: impl Fn(u64) + Send + Sync + 'static,
-    ) -> Result<Self, OpenError> {
-        let destination = settings.destination.clone();
-        let queue = Output::open(&destination)
+    ) -> anyhow::Result<Self> {
+        let destination = &settings.destination;
+        let queue = Output::open(destination)
             .and_then(|output| Queue::start(output, Box::new(dropped)))
-            .map_err(|source| OpenError {
-                destination,
-                source,
-            })?;
+            .with_context(|| format!("cannot open the request log {destination}"))?;
         Ok(Self { queue, settings })
     }
 

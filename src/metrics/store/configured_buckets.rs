@@ -6,16 +6,8 @@ use crate::metrics::{Buckets, HistogramId};
 
 const MAX_CONFIGURED_BOUNDS: usize = 256;
 
-#[derive(Debug, PartialEq, thiserror::Error)]
-pub enum BucketsError {
-    #[error("`{name}` is not a histogram; the nearest name is `{nearest}`")]
-    UnknownHistogram { name: String, nearest: &'static str },
-    #[error("`{0}` needs 1 to {MAX_CONFIGURED_BOUNDS} finite, positive bounds in ascending order")]
-    BadBounds(String),
-}
-
 /// Checks configured bounds before they become settings.
-pub fn check_buckets(buckets: &Buckets) -> Result<(), BucketsError> {
+pub fn check_buckets(buckets: &Buckets) -> Result<(), String> {
     for (name, bounds) in buckets {
         let known = HistogramId::VARIANTS
             .iter()
@@ -24,14 +16,17 @@ pub fn check_buckets(buckets: &Buckets) -> Result<(), BucketsError> {
             .min_by_key(|known| strsim::levenshtein(known, name))
             .unwrap_or_default();
         if nearest != name {
-            let name = name.clone();
-            return Err(BucketsError::UnknownHistogram { name, nearest });
+            return Err(format!(
+                "`{name}` is not a histogram; the nearest name is `{nearest}`"
+            ));
         }
         let valid = (1..=MAX_CONFIGURED_BOUNDS).contains(&bounds.len())
             && bounds.iter().all(|bound| bound.is_finite() && *bound > 0.0)
             && bounds.is_sorted_by(|a, b| a < b);
         if !valid {
-            return Err(BucketsError::BadBounds(name.clone()));
+            return Err(format!(
+                "`{name}` needs 1 to {MAX_CONFIGURED_BOUNDS} finite, positive bounds in ascending order"
+            ));
         }
     }
     Ok(())
