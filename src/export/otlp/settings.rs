@@ -48,8 +48,8 @@ impl FromStr for Protocol {
     }
 }
 
-/// Headers for the collector. They are mostly credentials, so no value is ever printed.
-#[derive(Clone, Default, PartialEq)]
+/// Headers for the collector. They are mostly credentials, so each value is marked sensitive.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Headers(pub(super) HeaderMap);
 
 impl FromStr for Headers {
@@ -69,19 +69,6 @@ impl FromStr for Headers {
             parse(pair).ok_or_else(|| format!("header {number} is not of the form name=value"))
         });
         headers.collect::<Result<_, _>>().map(Self)
-    }
-}
-
-impl fmt::Display for Headers {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names = self.0.keys().map(|name| format!("{name}=<hidden>"));
-        f.write_str(&names.collect::<Vec<_>>().join(","))
-    }
-}
-
-impl fmt::Debug for Headers {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }
 

@@ -1,13 +1,11 @@
 //! The file or pipe behind the log, through rotation and failed writes.
 
-use std::convert::Infallible;
 use std::fmt;
 use std::fs::{self, File, Metadata, OpenOptions};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 use std::time::{Duration, Instant};
 
 use super::queue::Sink;
@@ -16,23 +14,11 @@ use super::queue::Sink;
 /// already. So a missing path is left alone this long, while lines go to the renamed file.
 const ROTATION_GRACE: Duration = Duration::from_secs(1);
 
-/// Where lines go. `-` parses as standard output.
+/// Where lines go.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Destination {
     Stdout,
     File(PathBuf),
-}
-
-impl FromStr for Destination {
-    type Err = Infallible;
-
-    fn from_str(text: &str) -> Result<Self, Infallible> {
-        Ok(if text == "-" {
-            Self::Stdout
-        } else {
-            Self::File(text.into())
-        })
-    }
 }
 
 impl fmt::Display for Destination {

@@ -1,14 +1,15 @@
 //! Where a vocabulary comes from.
 
 use std::convert::Infallible;
-use std::fmt;
 use std::str::FromStr;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, strum::Display)]
+#[strum(serialize_all = "snake_case")]
 pub enum Source {
     O200kBase,
     Cl100kBase,
     /// A tokenizer's file, its folder, or a model in the local Hugging Face cache.
+    #[strum(transparent)]
     HuggingFace(String),
 }
 
@@ -20,16 +21,6 @@ impl FromStr for Source {
             "o200k_base" | "o200k" => Self::O200kBase,
             "cl100k_base" | "cl100k" => Self::Cl100kBase,
             _ => Self::HuggingFace(text.to_owned()),
-        })
-    }
-}
-
-impl fmt::Display for Source {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(match self {
-            Self::O200kBase => "o200k_base",
-            Self::Cl100kBase => "cl100k_base",
-            Self::HuggingFace(location) => location,
         })
     }
 }
