@@ -1,10 +1,10 @@
 //! Threads that tokenize large texts away from the forwarding path.
 
-use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
-use std::{io, thread};
+use std::{io, iter, thread};
 
 use parking_lot::{Condvar, Mutex};
 
@@ -12,88 +12,68 @@ type Job = Box<dyn FnOnce() + Send>;
 
 /// A queue of jobs, bounded by the bytes of text that they hold.
 pub struct Pool {
-    shared: Arc<Backlog>,
+    /// Dropping it ends the threads, once they have run what is queued.
+    jobs: Sender<(usize, Job)>,
+    backlog: Arc<Backlog>,
     backlog_limit: usize,
 }
 
 #[derive(Default)]
 struct Backlog {
-    state: Mutex<State>,
-    job_queued: Condvar,
-    emptied: Condvar,
-}
-
-#[derive(Default)]
-struct State {
-    queue: VecDeque<(usize, Job)>,
     /// Of queued and running jobs.
-    backlog: usize,
-    closed: bool,
+    bytes: Mutex<usize>,
+    emptied: Condvar,
 }
 
 impl Pool {
     pub fn start(threads: usize, backlog_limit: usize) -> io::Result<Self> {
-        let pool = Self {
-            shared: Arc::default(),
-            backlog_limit,
-        };
+        let (jobs, queue) = mpsc::channel();
+        let (queue, backlog) = (Arc::new(Mutex::new(queue)), Arc::<Backlog>::default());
         for _ in 0..threads {
-            let shared = Arc::clone(&pool.shared);
+            let (queue, backlog) = (queue.clone(), backlog.clone());
             thread::Builder::new()
                 .name("tokenize".into())
-                .spawn(move || work(&shared))?;
+                .spawn(move || work(&queue, &backlog))?;
         }
-        Ok(pool)
+        Ok(Self {
+            jobs,
+            backlog,
+            backlog_limit,
+        })
     }
 
     /// Queues `job(input)`, which holds this many bytes, or hands `input` back if there is no room.
     pub fn submit<T: Send + 'static>(&self, bytes: usize, input: T, job: fn(T)) -> Result<(), T> {
         let bytes = bytes.max(1);
-        let mut state = self.shared.state.lock();
-        if state.backlog + bytes > self.backlog_limit {
+        let mut backlog = self.backlog.bytes.lock();
+        if *backlog + bytes > self.backlog_limit {
             return Err(input);
         }
-        state.backlog += bytes;
-        state.queue.push_back((bytes, Box::new(move || job(input))));
-        drop(state);
-        self.shared.job_queued.notify_one();
+        *backlog += bytes;
+        drop(backlog);
+        // The threads outlive the sender, so this cannot fail.
+        let _ = self.jobs.send((bytes, Box::new(move || job(input))));
         Ok(())
     }
 
     /// Blocks until every job has run, or for this long. Says whether they all have.
     pub fn wait_until_empty(&self, limit: Duration) -> bool {
-        let mut state = self.shared.state.lock();
-        self.shared
-            .emptied
-            .wait_while_for(&mut state, |state| state.backlog > 0, limit);
-        state.backlog == 0
+        let (mut bytes, emptied) = (self.backlog.bytes.lock(), &self.backlog.emptied);
+        emptied.wait_while_for(&mut bytes, |bytes| *bytes > 0, limit);
+        *bytes == 0
     }
 }
 
-impl Drop for Pool {
-    fn drop(&mut self) {
-        self.shared.state.lock().closed = true;
-        self.shared.job_queued.notify_all();
-    }
-}
-
-fn work(shared: &Backlog) {
+fn work(queue: &Mutex<Receiver<(usize, Job)>>, backlog: &Backlog) {
     yield_to_traffic();
-    loop {
-        let mut state = shared.state.lock();
-        shared
-            .job_queued
-            .wait_while(&mut state, |state| state.queue.is_empty() && !state.closed);
-        let Some((bytes, job)) = state.queue.pop_front() else {
-            return;
-        };
-        drop(state);
+    // In a closure, so that the queue is not locked while a job runs.
+    for (bytes, job) in iter::from_fn(|| queue.lock().recv().ok()) {
         // The panic hook has reported it, and the other jobs still need this thread.
         let _ = catch_unwind(AssertUnwindSafe(job));
-        let mut state = shared.state.lock();
-        state.backlog -= bytes;
-        if state.backlog == 0 {
-            shared.emptied.notify_all();
+        let mut left = backlog.bytes.lock();
+        *left -= bytes;
+        if *left == 0 {
+            backlog.emptied.notify_all();
         }
     }
 }
@@ -106,8 +86,6 @@ fn yield_to_traffic() {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::mpsc;
-
     use super::*;
 
     #[test]
