@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::slo::Objective;
 use crate::engine::FollowedRequest;
 use crate::engine::hang::Debt;
-use crate::metrics::store::model::{Model, prompt_size};
+use crate::metrics::store::model::prompt_size;
 use crate::metrics::store::naming::UNKNOWN_MODEL;
 use crate::metrics::store::series::Histogram;
 use crate::metrics::store::slots::{Overflow, Placement};
@@ -166,11 +166,7 @@ impl Open {
             name,
             prompt_size: prompt_size(request.estimated_prompt_tokens),
             accepted: false,
-            followed: (metrics.monitor()).follow(
-                request,
-                Arc::<Model>::clone(&placement.model),
-                now,
-            ),
+            followed: (metrics.monitor()).follow(request, placement.model.clone(), now),
             stream: metrics.streams.open(&placement.model, request, now),
             placement,
             debt: metrics.watchdog().owe(request, now),
@@ -254,7 +250,7 @@ impl Open {
         let placement = place(metrics, self.name.as_deref(), self.api, self.accepted, now);
         if !Arc::ptr_eq(&placement.model, &self.placement.model) {
             metrics.streams.reassign(&self.stream, &placement.model);
-            self.followed.rename(Arc::<Model>::clone(&placement.model));
+            self.followed.rename(placement.model.clone());
             self.gaps = None;
         }
         self.placement = placement;

@@ -10,11 +10,8 @@ use crate::observe::Skip;
 impl Metrics {
     /// It may not be inference, so it touches no other series.
     pub fn count_unknown_route(&self, now: Instant) {
-        let model = self
-            .slots
-            .lock()
-            .place(Some(UNKNOWN_MODEL), true, now)
-            .model;
+        let placement = self.slots.lock().place(Some(UNKNOWN_MODEL), true, now);
+        let model = &placement.model;
         model.used.store(true, Relaxed);
         let reason = [Skip::UnknownRoute.into()];
         model

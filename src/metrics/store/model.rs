@@ -1,8 +1,7 @@
 //! One model label: its series, and which of them exist before their first sample.
 
-use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use strum::VariantArray;
 
@@ -34,7 +33,8 @@ pub(crate) struct Model {
     pub used: AtomicBool,
     /// Whether it has left the scrape, perhaps with requests still open.
     pub evicted: AtomicBool,
-    leases: AtomicUsize,
+    /// Each request holds a clone, from its arrival until it is settled.
+    pub lease: Arc<()>,
     findings: FindingCounters,
     /// A bit for each API whose outcomes exist, and one for each whose histograms do.
     outcomes_ready: AtomicU64,
@@ -65,7 +65,7 @@ impl Model {
             tokens_at_tick: AtomicU64::new(0),
             used: AtomicBool::new(false),
             evicted: AtomicBool::new(false),
-            leases: AtomicUsize::new(0),
+            lease: Arc::default(),
             findings: FindingCounters::default(),
             outcomes_ready: AtomicU64::new(0),
             histograms_ready: AtomicU64::new(0),
@@ -114,7 +114,7 @@ impl Model {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.leases.load(Relaxed) == 0
+        Arc::strong_count(&self.lease) == 1
     }
 }
 
@@ -132,28 +132,4 @@ fn is_first(seen: &AtomicU64, api: Api) -> bool {
     const { assert!(Api::VARIANTS.len() <= 64) };
     let bit = 1 << api as u64;
     seen.fetch_or(bit, Relaxed) & bit == 0
-}
-
-/// A request's hold on its model, from its arrival until it is settled.
-pub(crate) struct Lease(Arc<Model>);
-
-impl Lease {
-    pub fn new(model: &Arc<Model>) -> Self {
-        model.leases.fetch_add(1, Relaxed);
-        Self(model.clone())
-    }
-}
-
-impl Deref for Lease {
-    type Target = Arc<Model>;
-
-    fn deref(&self) -> &Arc<Model> {
-        &self.0
-    }
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        self.0.leases.fetch_sub(1, Relaxed);
-    }
 }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use strum::{IntoStaticStr, VariantArray};
 
-use super::model::{Lease, Model};
+use super::model::Model;
 use super::naming::{Naming, OTHER_MODELS, UNKNOWN_MODEL};
 use super::series::{Counter, Layout};
 use crate::metrics::Policy;
@@ -38,7 +38,8 @@ pub(crate) enum Overflow {
 
 /// Where a request is counted.
 pub(crate) struct Placement {
-    pub model: Lease,
+    pub model: Arc<Model>,
+    _lease: Arc<()>,
     pub overflow: Option<Overflow>,
     /// Whether the engine has yet to accept any request under this label.
     pub provisional: bool,
@@ -132,7 +133,8 @@ impl Slots {
         slot.accepted += earlier_requests + u64::from(accepted);
         (slot.last_seen, slot.retired) = (now, false);
         Placement {
-            model: Lease::new(&slot.model),
+            model: slot.model.clone(),
+            _lease: slot.model.lease.clone(),
             overflow: None,
             provisional: slot.is_provisional(),
         }
@@ -166,7 +168,8 @@ impl Slots {
 
     pub fn overflow(&mut self, reason: Overflow) -> Placement {
         Placement {
-            model: Lease::new(self.other()),
+            model: self.other().clone(),
+            _lease: self.other().lease.clone(),
             overflow: Some(reason),
             provisional: false,
         }
