@@ -252,6 +252,7 @@ impl Streams {
     }
 
     pub fn list(&self, now: Instant) -> Vec<Ongoing> {
+        // Copied out, so that requests do not wait for the arithmetic to open or close.
         let open: Vec<Entry> = self.open.lock().entries.values().cloned().collect();
         let describe = |(stream, model): Entry| {
             let (phase, silence) = stream.state(now);
@@ -280,19 +281,12 @@ impl Streams {
 
     /// By label, for the models that have open requests.
     pub fn activity(&self, now: Instant) -> HashMap<Arc<str>, Activity> {
-        // Copied out, so that requests do not wait for the arithmetic to open or close.
-        let open: Vec<Entry> = self.open.lock().entries.values().cloned().collect();
-        let other: Arc<str> = OTHER_MODELS.into();
         let mut by_label = HashMap::<_, Activity>::new();
-        for (stream, model) in open {
-            let evicted = model.evicted.load(Relaxed);
-            let label = if evicted { &other } else { &model.label };
-            let activity = by_label.entry(label.clone()).or_default();
-            let (phase, silence) = stream.state(now);
-            activity.in_flight[phase as usize] += 1;
-            if let Some(silence) = silence {
-                let stalled = silence >= self.stall_after[phase as usize];
-                activity.stalled[phase as usize] += u64::from(stalled);
+        for open in self.list(now) {
+            let activity = by_label.entry(open.model).or_default();
+            activity.in_flight[open.phase as usize] += 1;
+            activity.stalled[open.phase as usize] += u64::from(open.stalled);
+            if let Some(silence) = open.silence {
                 activity.longest_silence = activity.longest_silence.max(silence);
                 activity.awaiting_output = true;
             }
