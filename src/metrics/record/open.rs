@@ -55,21 +55,17 @@ enum Sample {
 impl Metrics {
     /// One for each request that may be inference. It costs nothing until its first event.
     pub fn recording(self: &Arc<Self>) -> OpenRequest {
-        OpenRequest::new(self.clone())
-    }
-}
-
-impl OpenRequest {
-    fn new(metrics: Arc<Metrics>) -> Self {
-        Self {
-            metrics,
+        OpenRequest {
+            metrics: self.clone(),
             trace: None,
             attributed: false,
             caller: None,
             open: None,
         }
     }
+}
 
+impl OpenRequest {
     pub fn link_trace(&mut self, trace: TraceLink) {
         self.trace = Some(trace);
     }
@@ -208,27 +204,18 @@ impl Open {
                 table.counter(CounterId::SloRequests, &key).add(1);
             }
             Sample::FirstAnswer(wait) => observe_wait(HistogramId::TimeToFirstAnswer, &[], wait),
-            Sample::Output(tokens, gap) => self.output(tokens, gap, trace, now),
+            Sample::Output(tokens, gap) => {
+                self.placement.model.streamed_tokens.add(tokens);
+                let Some(gap) = gap else { return };
+                let seconds = gap.as_secs_f64();
+                // Only a request's longest gaps are worth following to its trace.
+                let trace = trace.filter(|_| gap > self.longest_gap);
+                self.longest_gap = self.longest_gap.max(gap);
+                self.gaps
+                    .get_or_insert_with(|| table.histogram(HistogramId::InterTokenLatency, &[]))
+                    .observe(seconds, trace.map(|trace| trace.exemplar(seconds, now)));
+            }
         }
-    }
-
-    fn output(
-        &mut self,
-        tokens: u64,
-        gap: Option<Duration>,
-        trace: Option<&TraceLink>,
-        now: Instant,
-    ) {
-        let model = &self.placement.model;
-        model.streamed_tokens.add(tokens);
-        let Some(gap) = gap else { return };
-        let seconds = gap.as_secs_f64();
-        // Only a request's longest gaps are worth following to its trace.
-        let trace = trace.filter(|_| gap > self.longest_gap);
-        self.longest_gap = self.longest_gap.max(gap);
-        self.gaps
-            .get_or_insert_with(|| model.table.histogram(HistogramId::InterTokenLatency, &[]))
-            .observe(seconds, trace.map(|trace| trace.exemplar(seconds, now)));
     }
 
     fn rename(&mut self, metrics: &Metrics, name: &str, now: Instant) {
