@@ -15,7 +15,7 @@ use crate::export::otlp::{Span, Tracer};
 use crate::export::request_log::{self, RequestLog};
 use crate::metrics::{ClosedRequest, CounterId, Metrics, OpenRequest};
 use crate::observe::{
-    Ending, Event, Observer, Outcome, PendingFigures, RequestFigures, Rules, Skip,
+    Ending, Event, Observer, Outcome, PendingFigures, RequestFigures, Rules, Sink, Skip,
 };
 use crate::proxy::{Refusal, Tap, Watch};
 use crate::tokenize::Pool;
@@ -143,6 +143,13 @@ struct Measurement {
 }
 
 impl Measurement {
+    /// Takes a step of the observer, if there still is one, and records its events as of `now`.
+    fn observe(&mut self, now: Instant, step: impl FnOnce(&mut Observer, &mut Sink<'_>)) {
+        if let Some(observer) = &mut self.observer {
+            step(observer, &mut sink(&mut self.recording, self.trail, now));
+        }
+    }
+
     /// A held upload that is answered or given up has been waiting since it was held.
     fn open_if_held(&mut self) {
         if let Some(&(_, since)) = self.held.as_deref() {
@@ -168,11 +175,10 @@ impl Watch for Measurement {
 
     fn request_end(&mut self, now: Instant) {
         self.held = None;
-        if let Some(observer) = &mut self.observer {
-            observer.request_end(now, &mut sink(&mut self.recording, self.trail, now));
-            if let (Some(value), Some(source)) = (observer.take_field(), &self.meter.caller) {
-                self.recording.attribute_to(source.in_body(&value));
-            }
+        self.observe(now, |observer, sink| observer.request_end(now, sink));
+        let value = self.observer.as_mut().and_then(Observer::take_field);
+        if let (Some(value), Some(source)) = (value, &self.meter.caller) {
+            self.recording.attribute_to(source.in_body(&value));
         }
     }
 
@@ -182,38 +188,27 @@ impl Watch for Measurement {
         if let Some(line) = &mut self.line {
             line.reply_head(&head.headers);
         }
-        if let Some(observer) = &mut self.observer {
-            observer.reply_head(
-                head.status.as_u16(),
-                &head.headers,
-                now,
-                &mut sink(&mut self.recording, self.trail, now),
-            );
-            if let Some(mut unknown) = self.unknown.take().filter(|_| !observer.is_inference()) {
-                unknown.reply_head(head, now);
-            }
+        self.observe(now, |observer, sink| {
+            observer.reply_head(head.status.as_u16(), &head.headers, now, sink);
+        });
+        if let Some(observer) = &self.observer
+            && let Some(mut unknown) = self.unknown.take().filter(|_| !observer.is_inference())
+        {
+            unknown.reply_head(head, now);
         }
     }
 
     fn reply_bytes(&mut self, bytes: &[u8], now: Instant) {
-        if let Some(observer) = &mut self.observer {
-            observer.reply_bytes(bytes, now, &mut sink(&mut self.recording, self.trail, now));
-        }
+        self.observe(now, |observer, sink| observer.reply_bytes(bytes, now, sink));
     }
 
     fn held_up(&mut self, since: Instant) {
-        if let Some(observer) = &mut self.observer {
-            observer.held_up(
-                since,
-                &mut sink(&mut self.recording, self.trail, Instant::now()),
-            );
-        }
+        let now = Instant::now();
+        self.observe(now, |observer, sink| observer.held_up(since, sink));
     }
 
     fn read_late(&mut self, now: Instant) {
-        if let Some(observer) = &mut self.observer {
-            observer.read_late(&mut sink(&mut self.recording, self.trail, now));
-        }
+        self.observe(now, Observer::read_late);
     }
 
     fn panicked(&mut self) {
