@@ -68,11 +68,9 @@ impl Dialect for Anthropic {
             "content_block_stop" | "ping" => {}
             _ if event.content.is_array() => {
                 facts.tell(Fact::Model(event.model));
-                let mut index = 0;
-                event.content.each(|block: Block| {
-                    self.read_block(index, &block, facts);
-                    index += 1;
-                });
+                event
+                    .content
+                    .each_at(|index, block: Block| self.read_block(index, &block, facts));
                 facts.tell(Fact::Usage(self.counts(event.usage)));
                 facts.finished(0, event.stop_reason.word());
             }

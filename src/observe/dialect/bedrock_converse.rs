@@ -47,11 +47,8 @@ impl Dialect for Converse {
             facts.tell(Fact::ServerTool);
         }
         let said: Said = event.output.fields::<Output>().message.fields();
-        let mut index = 0;
-        said.content.each(|block: Block| {
-            self.read_block(index, &block, facts);
-            index += 1;
-        });
+        said.content
+            .each_at(|index, block: Block| self.read_block(index, &block, facts));
         if event.stop_reason.is_present() {
             self.stopped = true;
             facts.finished(0, event.stop_reason.word());

@@ -104,10 +104,9 @@ impl Invoke {
         if !texts.is_array() {
             return Ok(read_plain(&json::read(message.json)?, 0, facts));
         }
-        let (mut position, mut understood) = (0, false);
-        texts.each(|plain: Plain| {
+        let mut understood = false;
+        texts.each_at(|position, plain: Plain| {
             understood |= read_plain(&plain, position, facts);
-            position += 1;
         });
         Ok(understood)
     }

@@ -76,28 +76,23 @@ impl Dialect for Gemini {
 
 fn read_candidate(candidate: &Candidate<'_>, facts: &mut Facts<'_>) {
     let choice = candidate.index.count().unwrap_or(0);
-    let mut position = 0;
-    candidate
-        .content
-        .fields::<Content>()
-        .parts
-        .each(|part: Part| {
-            let field = if part.thought.flag() == Some(true) {
-                Field::Reasoning
-            } else {
-                Field::Answer
-            };
-            facts.text(choice, field, &part.text.text());
-            let call: Call = part.function_call.or(part.server_tool).fields();
-            facts.tool_call(choice, position, call.name, call.args.or(call.code));
-            call.partial_args.each(|more: PartialArg| {
-                facts.text(choice, Field::ToolArguments(position), &more.text.text());
-                facts.text(choice, Field::ToolArguments(position), more.other.raw());
-            });
-            if part.server_tool.is_present() {
-                facts.tell(Fact::ServerTool);
-            }
-            position += 1;
+    let content: Content = candidate.content.fields();
+    content.parts.each_at(|position, part: Part| {
+        let field = if part.thought.flag() == Some(true) {
+            Field::Reasoning
+        } else {
+            Field::Answer
+        };
+        facts.text(choice, field, &part.text.text());
+        let call: Call = part.function_call.or(part.server_tool).fields();
+        facts.tool_call(choice, position, call.name, call.args.or(call.code));
+        call.partial_args.each(|more: PartialArg| {
+            facts.text(choice, Field::ToolArguments(position), &more.text.text());
+            facts.text(choice, Field::ToolArguments(position), more.other.raw());
         });
+        if part.server_tool.is_present() {
+            facts.tell(Fact::ServerTool);
+        }
+    });
     facts.finished_if(choice, candidate.finish_reason.word());
 }

@@ -75,11 +75,9 @@ impl Interactions {
         facts.error_if(interaction.error.is_error());
         facts.tell(Fact::Model(interaction.model.or(interaction.agent)));
         if !self.streamed_output {
-            let mut index = 0;
-            interaction.steps.each(|step: Step| {
-                read_step(&step, index, facts);
-                index += 1;
-            });
+            interaction
+                .steps
+                .each_at(|index, step: Step| _ = read_step(&step, index, facts));
         }
         read_usage(interaction.usage, facts);
         read_status(interaction.status, facts);

@@ -272,8 +272,7 @@ fn read_delta(choice: u64, delta: &Delta<'_>, facts: &mut Facts<'_>) {
 
 /// Ollama's own API has the same list.
 pub(super) fn read_tool_calls(choice: u64, calls: Loose<'_>, facts: &mut Facts<'_>) {
-    let mut position = 0;
-    calls.each(|call: ToolCall| {
+    calls.each_at(|position, call: ToolCall| {
         let function: Function = call.function.or(call.custom).fields();
         facts.tool_call(
             choice,
@@ -281,6 +280,5 @@ pub(super) fn read_tool_calls(choice: u64, calls: Loose<'_>, facts: &mut Facts<'
             function.name,
             function.arguments.or(function.input),
         );
-        position += 1;
     });
 }

@@ -133,8 +133,7 @@ fn is_run_by_server(kind: &str) -> bool {
 }
 
 fn read_output(output: Loose<'_>, facts: &mut Facts<'_>) {
-    let mut call = 0;
-    output.each(|item: Item| {
+    output.each_at(|call, item: Item| {
         let field = if item.kind.is("reasoning") {
             Field::Reasoning
         } else {
@@ -152,6 +151,5 @@ fn read_output(output: Loose<'_>, facts: &mut Facts<'_>) {
             item.name,
             item.arguments.or(item.input).or(item.code),
         );
-        call += 1;
     });
 }

@@ -35,10 +35,9 @@ impl Dialect for Sglang {
     fn read(&mut self, message: Message<'_>, facts: &mut Facts<'_>) -> Understood {
         let event: Event = json::read(message.json)?;
         if message.whole.is_some() && event.predictions.is_array() {
-            let (mut position, mut understood) = (0, false);
-            event.predictions.each(|prediction: Loose| {
+            let mut understood = false;
+            event.predictions.each_at(|position, prediction: Loose| {
                 understood |= self.read_event(&prediction.fields(), Some(position), facts);
-                position += 1;
             });
             return Ok(understood);
         }

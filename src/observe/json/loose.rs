@@ -106,6 +106,15 @@ impl<'a> Loose<'a> {
         }
     }
 
+    /// The same, with each item's position.
+    pub fn each_at<T: Shape<'a>>(self, mut visit: impl FnMut(u64, T)) {
+        let mut position = 0;
+        self.each(|item| {
+            visit(position, item);
+            position += 1;
+        });
+    }
+
     /// An array's length.
     pub fn items(self) -> Option<u64> {
         let mut items = 0;
