@@ -6,8 +6,9 @@ use http::header::{AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Method, Request};
 use serde_json::{Map, Value, json};
 
-use super::route::{Kind, Route};
+use super::route::Route;
 use super::secrets::Secrets;
+use crate::observe::Api;
 use crate::tools::bench::workload::prompts::Prompt;
 
 /// Where the APIs keep the limit on output. A body has one of these.
@@ -43,7 +44,7 @@ impl Requests {
             USER_AGENT,
             HeaderValue::from_static(concat!("toktach/", env!("CARGO_PKG_VERSION"))),
         );
-        if route.kind == Kind::Messages {
+        if route.api == Api::AnthropicMessages {
             headers.insert("anthropic-version", HeaderValue::from_static("2023-06-01"));
         }
         if let Some(key) = &key {
@@ -53,24 +54,24 @@ impl Requests {
                 value.set_sensitive(true);
                 anyhow::Ok(value)
             };
-            if route.kind == Kind::Messages {
+            if route.api == Api::AnthropicMessages {
                 headers.insert("x-api-key", secret(key)?);
             }
             // Engines that imitate Anthropic's API still expect their key as a bearer token.
-            if route.authority() != "api.anthropic.com" || route.kind != Kind::Messages {
+            if route.authority() != "api.anthropic.com" || route.api != Api::AnthropicMessages {
                 headers.insert(AUTHORIZATION, secret(&format!("Bearer {key}"))?);
             }
         }
         headers.extend(extra_headers.clone());
 
-        let sampling = match route.kind {
-            Kind::Chat | Kind::Completions => {
-                json!({"temperature": 0, "max_tokens": output_tokens, "stream_options": {"include_usage": true}})
-            }
-            Kind::Responses => json!({"temperature": 0, "max_output_tokens": output_tokens}),
-            Kind::Messages => json!({"temperature": 0, "max_tokens": output_tokens}),
-            Kind::OllamaChat | Kind::OllamaGenerate => {
+        let sampling = match route.api {
+            Api::OpenaiResponses => json!({"temperature": 0, "max_output_tokens": output_tokens}),
+            Api::AnthropicMessages => json!({"temperature": 0, "max_tokens": output_tokens}),
+            Api::OllamaChat | Api::OllamaGenerate => {
                 json!({"options": {"temperature": 0, "num_predict": output_tokens}})
+            }
+            _ => {
+                json!({"temperature": 0, "max_tokens": output_tokens, "stream_options": {"include_usage": true}})
             }
         };
         let mut body = json!({"model": model, "stream": true});
@@ -87,11 +88,12 @@ impl Requests {
 
     pub fn build(&self, prompt: &Prompt) -> Request<Bytes> {
         let mut body = self.body.clone();
-        let fields = match self.route.kind {
-            Kind::Chat | Kind::OllamaChat => json!({"messages": prompt.messages}),
-            Kind::Responses => json!({"input": prompt.messages}),
-            Kind::Completions | Kind::OllamaGenerate => json!({"prompt": prompt.text(|_| true)}),
-            Kind::Messages => {
+        let fields = match self.route.api {
+            Api::OpenaiResponses => json!({"input": prompt.messages}),
+            Api::OpenaiCompletions | Api::OllamaGenerate => {
+                json!({"prompt": prompt.text(|_| true)})
+            }
+            Api::AnthropicMessages => {
                 let system = Some(prompt.text(|message| message.is_system()))
                     .filter(|text| !text.is_empty());
                 let messages: Vec<_> = prompt
@@ -101,10 +103,11 @@ impl Requests {
                     .collect();
                 json!({"system": system, "messages": messages})
             }
+            _ => json!({"messages": prompt.messages}),
         };
         merge(&mut body, fields);
-        let sampling = match self.route.kind {
-            Kind::OllamaChat | Kind::OllamaGenerate => json!({"options": prompt.sampling}),
+        let sampling = match self.route.api {
+            Api::OllamaChat | Api::OllamaGenerate => json!({"options": prompt.sampling}),
             _ => json!(prompt.sampling),
         };
         if !prompt.sampling.is_empty() {

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use http::Uri;
 use url::Position::{AfterPath, AfterQuery};
@@ -18,31 +18,22 @@ pub enum Family {
     Anthropic,
 }
 
-/// The routes that `bench` can speak.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    Chat,
-    Completions,
-    Responses,
-    Messages,
-    OllamaChat,
-    OllamaGenerate,
-}
-
-/// How each route ends, the longer endings first.
-const ENDINGS: [(&str, Kind, Family); 6] = [
-    ("/chat/completions", Kind::Chat, Family::Openai),
-    ("/completions", Kind::Completions, Family::Openai),
-    ("/responses", Kind::Responses, Family::Openai),
-    ("/messages", Kind::Messages, Family::Anthropic),
-    ("/api/chat", Kind::OllamaChat, Family::Ollama),
-    ("/api/generate", Kind::OllamaGenerate, Family::Ollama),
+/// The routes that `bench` can speak, by their usual paths, with the longer endings first.
+const ROUTES: [(&str, Api, Family); 6] = [
+    ("/v1/chat/completions", Api::OpenaiChat, Family::Openai),
+    ("/v1/completions", Api::OpenaiCompletions, Family::Openai),
+    ("/v1/responses", Api::OpenaiResponses, Family::Openai),
+    ("/v1/messages", Api::AnthropicMessages, Family::Anthropic),
+    ("/api/chat", Api::OllamaChat, Family::Ollama),
+    ("/api/generate", Api::OllamaGenerate, Family::Ollama),
 ];
 
 #[derive(Clone, Debug)]
 pub struct Route {
     pub uri: Uri,
-    pub kind: Kind,
+    pub api: Api,
+    /// The path by which the observer knows this route, whatever prefix the server has.
+    pub usual_path: &'static str,
 }
 
 impl Route {
@@ -85,7 +76,16 @@ impl Route {
         };
         ensure!(matches!(&*scheme, "http" | "https"), invalid());
 
-        let (path, kind) = complete(url.path().trim_end_matches('/'), family)?;
+        let mut path = url.path().trim_end_matches('/').to_owned();
+        if known(&path).is_none() {
+            path = complete(&path, family);
+        }
+        let (usual_path, api, own) = known(&path).with_context(invalid)?;
+        ensure!(
+            family.is_none_or(|family| family == own),
+            "--url ends in {}, which is not a route of that --api; leave out one of them",
+            usual_path.trim_start_matches("/v1")
+        );
         let uri = format!(
             "{scheme}://{}{path}{}",
             url.authority(),
@@ -93,7 +93,8 @@ impl Route {
         );
         Ok(Self {
             uri: uri.parse().ok().with_context(invalid)?,
-            kind,
+            api,
+            usual_path,
         })
     }
 
@@ -112,28 +113,11 @@ impl Route {
             .authority()
             .map_or("", |authority| authority.as_str())
     }
-
-    pub fn api(&self) -> Api {
-        self.kind.facts().0
-    }
-
-    /// The path by which the observer knows this route, whatever prefix the server has.
-    pub fn usual_path(&self) -> &'static str {
-        self.kind.facts().1
-    }
 }
 
-impl Kind {
-    fn facts(self) -> (Api, &'static str) {
-        match self {
-            Self::Chat => (Api::OpenaiChat, "/v1/chat/completions"),
-            Self::Completions => (Api::OpenaiCompletions, "/v1/completions"),
-            Self::Responses => (Api::OpenaiResponses, "/v1/responses"),
-            Self::Messages => (Api::AnthropicMessages, "/v1/messages"),
-            Self::OllamaChat => (Api::OllamaChat, "/api/chat"),
-            Self::OllamaGenerate => (Api::OllamaGenerate, "/api/generate"),
-        }
-    }
+fn known(path: &str) -> Option<(&'static str, Api, Family)> {
+    let mut routes = ROUTES.into_iter();
+    routes.find(|(usual, ..)| path.ends_with(usual.trim_start_matches("/v1")))
 }
 
 /// A public name gets TLS, so that a key does not cross the internet in clear.
@@ -151,15 +135,8 @@ fn likely_scheme(url: &Url) -> &'static str {
     }
 }
 
-fn complete(path: &str, family: Option<Family>) -> Result<(String, Kind)> {
-    if let Some(&(ending, kind, own)) = ENDINGS.iter().find(|(ending, ..)| path.ends_with(ending)) {
-        if family.is_some_and(|family| family != own) {
-            bail!(
-                "--url ends in {ending}, which is not a route of that --api; leave out one of them"
-            );
-        }
-        return Ok((path.into(), kind));
-    }
+/// The usual route under a base URL's path.
+fn complete(path: &str, family: Option<Family>) -> String {
     let base = path
         .trim_end_matches("/models")
         .trim_end_matches("/api/tags");
@@ -169,17 +146,14 @@ fn complete(path: &str, family: Option<Family>) -> Result<(String, Kind)> {
     } else {
         "/v1"
     };
-    Ok(match family.unwrap_or(Family::Openai) {
-        Family::Openai => (format!("{base}{version}/chat/completions"), Kind::Chat),
-        Family::Anthropic => (format!("{base}{version}/messages"), Kind::Messages),
-        Family::Ollama => (
-            format!(
-                "{}/api/chat",
-                base.trim_end_matches("/v1").trim_end_matches("/api")
-            ),
-            Kind::OllamaChat,
-        ),
-    })
+    match family.unwrap_or(Family::Openai) {
+        Family::Openai => format!("{base}{version}/chat/completions"),
+        Family::Anthropic => format!("{base}{version}/messages"),
+        Family::Ollama => {
+            let root = base.trim_end_matches("/v1").trim_end_matches("/api");
+            format!("{root}/api/chat")
+        }
+    }
 }
 
 #[cfg(test)]
@@ -232,14 +206,9 @@ mod tests {
 
     #[test]
     fn a_whole_route_chooses_the_api() {
-        assert_eq!(
-            Route::parse("h/api/generate", None).unwrap().api(),
-            Api::OllamaGenerate
-        );
-        assert_eq!(
-            Route::parse("h/v1/completions", None).unwrap().api(),
-            Api::OpenaiCompletions
-        );
+        let api = |text| Route::parse(text, None).unwrap().api;
+        assert_eq!(api("h/api/generate"), Api::OllamaGenerate);
+        assert_eq!(api("h/v1/completions"), Api::OpenaiCompletions);
         assert!(Route::parse("h/v1/completions", Some(Family::Ollama)).is_err());
     }
 

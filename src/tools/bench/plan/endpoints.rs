@@ -32,7 +32,7 @@ pub fn resolve(
             name: pick(&args.name, at).unwrap_or_default(),
             model: model.clone(),
             url: Some(route.shown()),
-            api: Some(route.api()),
+            api: Some(route.api),
             deployment: Deployment {
                 engine: pick(&args.engine, at),
                 hardware: pick(&args.hardware, at),
@@ -97,7 +97,7 @@ fn name(subjects: &mut [Subject], requests: &[Requests]) {
                     .next()
                     .unwrap_or_default(),
                 requests.route.authority().into(),
-                <&str>::from(requests.route.api()).into(),
+                <&str>::from(requests.route.api).into(),
                 format!("#{}", at + 1),
             ]
         })

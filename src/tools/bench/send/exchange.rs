@@ -96,7 +96,7 @@ impl<T: Transport> Client<T> {
 
     pub fn prepare(&self, requests: &Requests, prompt: &Prompt) -> Prepared {
         let request = requests.build(prompt);
-        let route = self.rules.route(requests.route.usual_path());
+        let route = self.rules.route(requests.route.usual_path);
         let mut observer = Observer::new(
             route.expect("the usual paths are built-in routes"),
             Arc::clone(&self.rules),
