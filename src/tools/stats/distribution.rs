@@ -1,6 +1,6 @@
 //! Percentiles in bounded memory, and the uncertainty of a median.
 
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
 
 use crate::export::request_log::rounded;
 use crate::percentile;
@@ -27,8 +27,7 @@ pub struct Distribution {
     min: f64,
     max: f64,
     exact: Vec<f64>,
-    buckets: VecDeque<u64>,
-    first_bucket: i32,
+    buckets: BTreeMap<i32, u64>,
 }
 
 impl Distribution {
@@ -48,25 +47,10 @@ impl Distribution {
             self.exact.push(value);
         } else {
             for value in std::mem::take(&mut self.exact).into_iter().chain([value]) {
-                self.add_to_bucket(value);
+                let bucket = (value.max(SMALLEST).ln() / BUCKET_WIDTH).round() as i32;
+                *self.buckets.entry(bucket).or_default() += 1;
             }
         }
-    }
-
-    fn add_to_bucket(&mut self, value: f64) {
-        let bucket = (value.max(SMALLEST).ln() / BUCKET_WIDTH).round() as i32;
-        if self.buckets.is_empty() {
-            self.first_bucket = bucket;
-        }
-        while bucket < self.first_bucket {
-            self.buckets.push_front(0);
-            self.first_bucket -= 1;
-        }
-        let index = (bucket - self.first_bucket) as usize;
-        if index >= self.buckets.len() {
-            self.buckets.resize(index + 1, 0);
-        }
-        self.buckets[index] += 1;
     }
 
     pub fn samples(&self) -> u64 {
@@ -98,12 +82,12 @@ impl Distribution {
             return self.exact[rank as usize];
         }
         let mut seen = 0;
-        let below = self.buckets.iter().take_while(|&&count| {
+        let holder = self.buckets.iter().find(|&(_, count)| {
             seen += count;
-            seen <= rank
+            seen > rank
         });
-        let bucket = f64::from(self.first_bucket) + below.count() as f64;
-        (bucket * BUCKET_WIDTH).exp().clamp(self.min, self.max)
+        let value = holder.map_or(self.max, |(&at, _)| (f64::from(at) * BUCKET_WIDTH).exp());
+        value.clamp(self.min, self.max)
     }
 
     fn quantile(&self, share: f64) -> f64 {
@@ -216,7 +200,8 @@ mod tests {
     fn memory_is_bounded_whatever_the_values() {
         let mut distribution = Distribution::default();
         (-2000..2000).for_each(|power| distribution.add(1.1f64.powi(power)));
-        assert!(distribution.exact.is_empty() && distribution.buckets.len() < 3500);
+        let buckets: Vec<_> = distribution.buckets.into_keys().collect();
+        assert!(distribution.exact.is_empty() && buckets[buckets.len() - 1] - buckets[0] < 3499);
     }
 
     #[test]
