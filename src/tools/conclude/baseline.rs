@@ -6,8 +6,8 @@ use super::args::ResultArgs;
 use crate::export::request_log::rounded;
 use crate::observe::Outcome;
 use crate::tools::result::{
-    Arrivals, BaselineVerdict, Change, Comparison, Dimension, Document, Metric, Row, Slo, Source,
-    Spread, Subject, Workload, facts,
+    BaselineVerdict, Change, Comparison, Dimension, Document, Metric, Row, Slo, Source, Spread,
+    Subject, Workload, facts,
 };
 use crate::tools::stats::{difference_margin, ratio_interval};
 
@@ -98,60 +98,57 @@ impl Gate {
             asked.iter().all(|d| theirs.contains(d)) && theirs.iter().all(|d| asked.contains(d));
         ensure!(
             asked.is_empty() || same,
-            "{} is grouped by {}; leave out --by, or make the baseline again with the same --by",
+            "{} is grouped by model{}; leave out --by, or make the baseline again with the same --by",
             self.path,
-            theirs
-                .iter()
-                .fold("model".to_owned(), |list, dimension| format!(
-                    "{list}, {dimension}"
-                )),
+            String::from_iter(theirs.iter().map(|by| format!(", {by}"))),
         );
         Ok(theirs.clone())
     }
 
     pub fn judge(&self, current: &Document) -> Comparison {
-        let mut comparison = Comparison {
-            baseline: self.path.clone(),
-            verdict: BaselineVerdict::Refused,
-            reasons: Vec::new(),
-            changes: Vec::new(),
-            baseline_rows: self.baseline.rows.clone(),
-        };
+        let (mut reasons, mut changes) = (Vec::new(), Vec::new());
+        let mut verdict = None;
         if current.interrupted {
-            comparison.reasons.push("The run was interrupted.".into());
+            reasons.push("The run was interrupted.".into());
         } else if let Err(reason) = self.check_failures(current) {
-            comparison.reasons.push(format!("In this run, {reason}."));
+            reasons.push(format!("In this run, {reason}."));
         } else {
-            self.compare_rows(current, &mut comparison);
+            verdict = self.compare_rows(current, &mut reasons, &mut changes);
         }
-        comparison
+        Comparison {
+            baseline: self.path.clone(),
+            verdict: verdict.unwrap_or(BaselineVerdict::Refused),
+            reasons,
+            changes,
+            baseline_rows: self.baseline.rows.clone(),
+        }
     }
 
-    fn compare_rows(&self, current: &Document, comparison: &mut Comparison) {
+    /// Gives the gravest of the rows' verdicts.
+    fn compare_rows(
+        &self,
+        current: &Document,
+        reasons: &mut Vec<String>,
+        changes: &mut Vec<Change>,
+    ) -> Option<BaselineVerdict> {
         let (now, earlier) = (subjects(current), subjects(&self.baseline));
         let mut verdicts = Vec::new();
         for (index, row) in current.rows.iter().enumerate() {
-            let mut remark = |text: String| {
-                comparison
-                    .reasons
-                    .push(format!("{}: {text}.", row.subject.title()))
-            };
-            let Some(before) = counterpart(index, &now, &earlier).map(|at| &self.baseline.rows[at])
-            else {
-                remark(format!(
-                    "not compared, since {}",
-                    unpaired(&row.subject, &earlier)
-                ));
+            let mut remark = |text| reasons.push(format!("{}: {text}.", row.subject.title()));
+            let Some(at) = counterpart(index, &now, &earlier) else {
+                let reason = unpaired(&row.subject, &earlier);
+                remark(format!("not compared, since {reason}"));
                 continue;
             };
+            let before = &self.baseline.rows[at];
             match self.compare(index, before, row) {
-                Ok(changes) => {
+                Ok(found) => {
                     let was = facts(&before.subject.deployment);
                     if !was.is_empty() && before.subject.deployment != row.subject.deployment {
                         remark(format!("the baseline ran on {}", was.join(", ")));
                     }
-                    verdicts.extend(changes.iter().filter_map(|change| change.verdict));
-                    comparison.changes.extend(changes);
+                    verdicts.extend(found.iter().filter_map(|change| change.verdict));
+                    changes.extend(found);
                 }
                 Err(reason) => {
                     remark(format!("not compared, since {reason}"));
@@ -166,33 +163,22 @@ impl Gate {
             .filter(|&at| counterpart(at, &earlier, &now).is_none())
             .count();
         for found in &self.baseline.highest_rates {
-            let rate = found
-                .requests_per_second
-                .map_or("none".into(), |rate| format!("{rate} requests/s"));
-            comparison.reasons.push(format!(
-                "{}: the baseline's highest rate was {rate}.",
-                found.name
-            ));
+            let (name, rate) = (&found.name, found.requests_per_second);
+            let rate = rate.map_or("none".into(), |rate| format!("{rate} requests/s"));
+            reasons.push(format!("{name}: the baseline's highest rate was {rate}."));
         }
         if self.baseline.slo.is_some_and(|slo| slo != self.slo) {
-            comparison
-                .reasons
-                .push("The baseline had other SLO targets, so goodput is not compared.".into());
+            reasons.push("The baseline had other SLO targets, so goodput is not compared.".into());
         }
         if left_out > 0 {
-            comparison.reasons.push(format!(
+            reasons.push(format!(
                 "Rows of the baseline with no counterpart now: {left_out}."
             ));
         }
-        if comparison.changes.is_empty() {
-            comparison
-                .reasons
-                .insert(0, "Nothing is comparable.".into());
+        if changes.is_empty() {
+            reasons.insert(0, "Nothing is comparable.".into());
         }
-        comparison.verdict = verdicts
-            .into_iter()
-            .max()
-            .unwrap_or(BaselineVerdict::Refused);
+        verdicts.into_iter().max()
     }
 
     /// Speeds cover only the requests that succeeded, so failures can hide a slowdown.
@@ -210,14 +196,8 @@ impl Gate {
                 )
             }
         };
-        let failed = document
-            .rows
-            .iter()
-            .flat_map(|row| row.failed.values())
-            .map(|&n| n as f64)
-            .sum::<f64>()
-            - excused
-            + lost;
+        let all = |row: &Row| row.failed.values().fold(0, |sum, &n| n.saturating_add(sum));
+        let failed = total(document, &all) - excused + lost;
         let requests = total(document, &|row| row.requests) - excused + lost;
         if failed > requests * self.max_failed {
             let limit = rounded(self.max_failed * 100.0);
@@ -398,35 +378,25 @@ fn check_alike(before: &Row, now: &Row) -> Result<(), String> {
         }
         _ => Ok(()),
     };
-    let (inputs, outputs) = (
-        [before.input_tokens, now.input_tokens],
-        [before.output_tokens, now.output_tokens],
-    );
+    let inputs = [before.input_tokens, now.input_tokens];
     if now.subject.workload.is_some() {
+        let outputs = [before.output_tokens, now.output_tokens];
         apart("prompt length", inputs, LENGTH_FACTOR, "")?;
-        apart(
+        return apart(
             "output length",
             outputs,
             LENGTH_FACTOR,
             " (--ignore-eos fixes it)",
-        )
-    } else {
-        let hint = " (group both reports --by concurrency,prompt-size)";
-        let hint = if now.subject.group.contains_key(&Dimension::Concurrency)
-            && now.subject.group.contains_key(&Dimension::PromptSize)
-        {
-            ""
-        } else {
-            hint
-        };
-        apart(
-            "concurrency",
-            [before.concurrency, now.concurrency],
-            CONCURRENCY_FACTOR,
-            hint,
-        )?;
-        apart("prompt length", inputs, LENGTH_FACTOR, hint)
+        );
     }
+    let by = |dimension| now.subject.group.contains_key(&dimension);
+    let hint = match by(Dimension::Concurrency) && by(Dimension::PromptSize) {
+        true => "",
+        false => " (group both reports --by concurrency,prompt-size)",
+    };
+    let loads = [before.concurrency, now.concurrency];
+    apart("concurrency", loads, CONCURRENCY_FACTOR, hint)?;
+    apart("prompt length", inputs, LENGTH_FACTOR, hint)
 }
 
 fn subjects(document: &Document) -> Vec<&Subject> {
@@ -507,20 +477,16 @@ fn differences(subject: &Subject, other: &Subject) -> Vec<String> {
 
 /// The flags that ask for this load.
 fn load(workload: &Workload) -> String {
-    match workload.arrivals {
-        Some(Arrivals {
-            speed: Some(speed),
-            duration_seconds,
-            ..
-        }) => format!("--replay for {duration_seconds:.0} s at --speed {speed}"),
-        Some(Arrivals {
-            pattern,
-            requests_per_second: rate,
-            ..
-        }) => {
-            format!("--rate {rate} --arrivals {}", <&str>::from(pattern))
-        }
-        None => format!("--concurrency {}", workload.concurrency.unwrap_or(1)),
+    let Some(arrivals) = workload.arrivals else {
+        return format!("--concurrency {}", workload.concurrency.unwrap_or(1));
+    };
+    let (rate, seconds) = (arrivals.requests_per_second, arrivals.duration_seconds);
+    match arrivals.speed {
+        Some(speed) => format!("--replay for {seconds:.0} s at --speed {speed}"),
+        None => format!(
+            "--rate {rate} --arrivals {}",
+            <&str>::from(arrivals.pattern)
+        ),
     }
 }
 
