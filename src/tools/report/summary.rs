@@ -37,14 +37,9 @@ pub fn summarise(args: &ReportArgs, grouping: Vec<Dimension>) -> Result<Document
             .read(path)
             .with_context(|| format!("cannot read {}", path.display()))?;
     }
-    let Summariser {
-        groups,
-        span,
-        outside_window,
-        unread,
-        ..
-    } = summariser;
-    let Some((from, to)) = span else {
+    let (groups, unread) = (summariser.groups, summariser.unread);
+    let outside_window = summariser.outside_window;
+    let Some((from, to)) = summariser.span else {
         if outside_window > 0 {
             bail!("none of the {outside_window} requests ended between --since and --until");
         }
@@ -118,17 +113,12 @@ impl Summariser<'_> {
         } else {
             path.display().to_string()
         };
-        if self.unread <= MAX_WARNINGS {
-            tell(
-                &mut io::stderr(),
-                &format!("warning: {name}, line {number}: {reason}"),
-            );
-        } else if self.unread == MAX_WARNINGS + 1 {
-            tell(
-                &mut io::stderr(),
-                "warning: further unreadable lines are only counted",
-            );
-        }
+        let warning = match self.unread {
+            ..=MAX_WARNINGS => format!("{name}, line {number}: {reason}"),
+            next if next == MAX_WARNINGS + 1 => "further unreadable lines are only counted".into(),
+            _ => return,
+        };
+        tell(&mut io::stderr(), &format!("warning: {warning}"));
     }
 }
 
