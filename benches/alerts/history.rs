@@ -245,11 +245,11 @@ impl<'a> History<'a> {
         // Load follows the sun, from 15% of the peak at night, and the change comes within four
         // hours of the peak.
         let peak_minute = scenario.before as f64 + between(-4.0, 4.0) * HOUR as f64;
-        let mut bursts = Wander::new(0.2, 10.0);
+        let mut bursts = wander(0.2, 10.0);
         let ordinary = (0..scenario.before + scenario.after)
             .map(|minute| {
                 let angle = TAU * (minute as f64 - peak_minute) / (24 * HOUR) as f64;
-                let load = (0.575 + 0.425 * angle.cos()) * bursts.next(&mut rng);
+                let load = (0.575 + 0.425 * angle.cos()) * bursts(&mut rng);
                 Minute {
                     load,
                     workload,
@@ -271,10 +271,10 @@ impl<'a> History<'a> {
 
     pub fn minutes(&self, replica: &Replica, rng: &mut Rng) -> Vec<Minute> {
         // Even a healthy engine's speed wanders a little.
-        let mut weather = Wander::new(0.015, 30.0);
+        let mut weather = wander(0.015, 30.0);
         let since_change = -(self.scenario.before as i64)..;
         let edit = |(mut minute, since): (Minute, i64)| {
-            minute.slowdown = weather.next(rng);
+            minute.slowdown = weather(rng);
             (replica.script)(&mut minute, since);
             minute
         };
@@ -287,28 +287,14 @@ impl<'a> History<'a> {
     }
 }
 
-/// A factor that drifts around 1.
-struct Wander {
-    spread: f64,
-    memory: f64,
-    logarithm: f64,
-}
-
-impl Wander {
-    /// It has this standard deviation, and forgets itself in about this many minutes.
-    fn new(spread: f64, minutes: f64) -> Self {
-        let memory = (-1.0 / minutes).exp();
-        Self {
-            spread,
-            memory,
-            logarithm: 0.0,
-        }
-    }
-
-    fn next(&mut self, rng: &mut Rng) -> f64 {
+/// A factor that drifts around 1. It has this standard deviation, and forgets itself in about this
+/// many minutes.
+fn wander(spread: f64, minutes: f64) -> impl FnMut(&mut Rng) -> f64 {
+    let (memory, mut logarithm) = ((-1.0 / minutes).exp(), 0.0);
+    move |rng| {
         let unit_noise = (rng.f64() - 0.5) * 12_f64.sqrt();
-        let kick = self.spread * (1.0 - self.memory.powi(2)).sqrt() * unit_noise;
-        self.logarithm = self.logarithm * self.memory + kick;
-        self.logarithm.exp()
+        let kick = spread * (1.0 - memory.powi(2)).sqrt() * unit_noise;
+        logarithm = logarithm * memory + kick;
+        logarithm.exp()
     }
 }
