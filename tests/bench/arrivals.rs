@@ -7,7 +7,7 @@ use toktach::tools::Exit;
 
 use crate::engines::{Script, Scripted};
 use crate::run::{
-    assert_exit, bench, bench_error, bench_json, bench_text, csv_records, table, unwrapped,
+    assert_exit, bench, bench_error, bench_json, bench_text, csv_rows, scratch, table, unwrapped,
 };
 use crate::support::AssertText;
 
@@ -76,7 +76,7 @@ async fn goodput_counts_what_is_late_slow_or_failed_as_missed() {
         ("--slo-output-speed 101", "0"),
     ] {
         let csv = bench_text(&format!("{flags} {targets} --format csv"), waiting(|_| 700)).await;
-        assert_eq!(csv_records(&csv)[0]["goodput_ratio"], goodput, "{targets}");
+        assert_eq!(csv_rows(&csv, &["goodput_ratio"])[0], goodput, "{targets}");
     }
 }
 
@@ -153,8 +153,7 @@ async fn a_search_says_when_it_found_no_edge() {
 
 #[tokio::test(start_paused = true)]
 async fn a_rate_is_compared_only_with_the_same_rate() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("before.json").display().to_string();
+    let (_folder, path) = scratch("before.json");
     run(&format!("--rate 1 --save {path}"), waiting(|_| 100)).await;
     let against = |load| format!("{SMALL} {load} --baseline {path}");
     assert_exit(&against("--rate 1"), waiting(|_| 100), Exit::Success).await;
@@ -187,8 +186,7 @@ async fn loads_that_make_no_sense_are_refused() {
 
 #[tokio::test(start_paused = true)]
 async fn the_page_draws_each_row_of_both_runs_on_each_curve() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("before.json").display().to_string();
+    let (_folder, path) = scratch("before.json");
     let sweep = "--rate 0.5,1,2 --arrivals even";
     run(&format!("{sweep} --save {path}"), waiting(|_| 100)).await;
     let flags = format!("{SMALL} {sweep} --baseline {path} --format html");

@@ -10,15 +10,14 @@ use toktach::tools::bench::Transport;
 
 use crate::engines::{Script, Scripted, Simulated};
 use crate::run::{
-    assert_exit, bench, bench_error, bench_text, csv_records, fixture, report, table, try_bench,
-    unwrapped,
+    assert_exit, bench, bench_error, bench_text, csv_rows, fixture, report, rows, scratch,
+    try_bench, unwrapped,
 };
-use crate::support::AssertText;
+use crate::support::{AssertText, utf16};
 
 /// Saves a run, and gives the flags that repeat it against that baseline.
 async fn baseline(flags: &str, engine: impl Transport) -> (TempDir, String) {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("baseline.json").display().to_string();
+    let (folder, path) = scratch("baseline.json");
     bench(&format!("{flags} --save {path}"), engine).await;
     (folder, format!("{flags} --baseline {path}"))
 }
@@ -50,25 +49,14 @@ async fn every_format_shows_the_change_and_its_interval() {
     let slower = Scripted::with_gaps(&[10]);
     let print =
         async |format| bench_text(&format!("{flags} --format {format}"), slower.clone()).await;
-    let row = [
-        "1",
-        "1000",
-        "200",
-        "100",
-        "-50.0%",
-        "-50.0% to -50.0%",
-        "regression",
-    ];
+    let row = "1 | 1000 | 200 | 100 | -50.0% | -50.0% to -50.0% | regression";
     let text = print("table").await;
-    assert_eq!(
-        table(&text, "Tokens per second per request, against"),
-        [row]
-    );
+    assert_eq!(rows(&text, "Tokens per second per request, against"), [row]);
     unwrapped(&text).assert_contains("output speed fell by more than 10%");
-    assert!(print("markdown").await.contains(&row.join(" | ")));
-    let record = &csv_records(&print("csv").await)[0];
-    assert_eq!(record["output_speed_change_high"], "-0.5");
-    assert_eq!(record["output_speed_verdict"], "regression");
+    print("markdown").await.assert_contains(row);
+    let columns = ["output_speed_change_high", "output_speed_verdict"];
+    let records = csv_rows(&print("csv").await, &columns);
+    assert_eq!(records[0], "-0.5 | regression");
 }
 
 #[tokio::test(start_paused = true)]
@@ -165,10 +153,7 @@ async fn a_run_that_cannot_be_judged_does_not_pass() {
 #[tokio::test(start_paused = true)]
 async fn version_1_of_a_result_stays_a_baseline_and_keeps_its_fields() {
     let path = fixture("bench-v1.json");
-    let flags = format!(
-        "--api ollama --output-tokens 256 --baseline {} --format json",
-        path.display()
-    );
+    let flags = format!("--api ollama --output-tokens 256 --baseline {path} --format json");
     let printed = bench(&flags, Scripted::reference()).await;
     assert_eq!(printed.exit, Exit::Success);
     let stored: Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
@@ -181,38 +166,26 @@ async fn version_1_of_a_result_stays_a_baseline_and_keeps_its_fields() {
 
 #[tokio::test(start_paused = true)]
 async fn a_baseline_is_read_however_it_was_saved_or_refused_by_its_cause() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("baseline.json");
-    let flags = format!("--output-tokens 256 --baseline {}", path.display());
+    let (_folder, path) = scratch("baseline.json");
+    let flags = format!("--output-tokens 256 --baseline {path}");
     let text = fs::read_to_string(fixture("bench-v1.json")).unwrap();
     let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
-    for bytes in [
-        windows.clone().into_bytes(),
-        windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-    ] {
+    for bytes in [windows.clone().into_bytes(), utf16(&windows)] {
         fs::write(&path, bytes).unwrap();
         assert_exit(&flags, Scripted::reference(), Exit::Success).await;
     }
+    let with = |key: &str, old: &str, new: &str| {
+        text.replace(&format!("{key:?}: {old}"), &format!("{key:?}: {new}"))
+    };
+    let (foreign, failed) = (json!({"rows": []}), r#"{"truncated": 1}"#);
     for (content, cause) in [
         (String::new(), "is empty"),
         (text[..200].into(), "not a JSON result"),
-        (
-            json!({"rows": []}).to_string(),
-            "not a result of bench or report",
-        ),
-        (
-            text.replace("\"version\": 1", "\"version\": 2"),
-            "newer toktach",
-        ),
-        (text.replace("\"bench\"", "\"report\""), "real traffic"),
-        (
-            text.replace("\"interrupted\": false", "\"interrupted\": true"),
-            "was interrupted",
-        ),
-        (
-            text.replace("\"failed\": {}", "\"failed\": {\"truncated\": 1}"),
-            "1 of 5 requests failed",
-        ),
+        (foreign.to_string(), "not a result of bench or report"),
+        (with("version", "1", "2"), "newer toktach"),
+        (with("source", "\"bench\"", "\"report\""), "real traffic"),
+        (with("interrupted", "false", "true"), "was interrupted"),
+        (with("failed", "{}", failed), "1 of 5 requests failed"),
     ] {
         fs::write(&path, content).unwrap();
         let error = bench_error(&flags, Scripted::reference()).await;
@@ -222,9 +195,8 @@ async fn a_baseline_is_read_however_it_was_saved_or_refused_by_its_cause() {
 
 #[tokio::test(start_paused = true)]
 async fn saving_replaces_a_result_and_nothing_else() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("file");
-    let flags = format!("--save {}", path.display());
+    let (_folder, path) = scratch("file");
+    let flags = format!("--save {path}");
     let content = || fs::read(&path).unwrap();
 
     fs::copy(fixture("requests-v1.jsonl"), &path).unwrap();
@@ -235,7 +207,7 @@ async fn saving_replaces_a_result_and_nothing_else() {
     assert!(content() == log && engine.received().is_empty());
 
     let result = fs::read_to_string(fixture("bench-v1.json")).unwrap();
-    let utf16 = result.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let utf16 = utf16(&result);
     for earlier in [Vec::new(), result.into_bytes(), utf16] {
         fs::write(&path, &earlier).unwrap();
         bench(&flags, Scripted::reference()).await;

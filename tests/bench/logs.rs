@@ -135,7 +135,7 @@ fn a_report_that_could_not_read_most_lines_fails_and_has_no_verdict() {
     ran.out.assert_contains("40 requests");
     ran.out.assert_contains("most of the lines");
     let baseline = fixture("report-v1.json");
-    let ran = report(&format!("--baseline {}", baseline.display()), &log);
+    let ran = report(&format!("--baseline {baseline}"), &log);
     ran.exited(1);
     ran.out.assert_contains("NO VERDICT");
 }

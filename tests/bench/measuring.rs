@@ -9,10 +9,10 @@ use toktach::tools::Exit;
 
 use crate::engines::{Script, Scripted, Simulated};
 use crate::run::{
-    assert_exit, bench, bench_error, bench_json, bench_text, csv_records, table, try_bench,
-    unwrapped,
+    assert_exit, bench, bench_error, bench_json, bench_text, csv_rows, rows, scratch, table,
+    try_bench, unwrapped,
 };
-use crate::support::AssertText;
+use crate::support::{AssertText, utf16};
 
 fn median(row: &Value, figure: &str) -> f64 {
     row[figure]["median"].as_f64().unwrap()
@@ -26,16 +26,10 @@ async fn the_reference_stream_is_200_and_168_in_every_format() {
     };
 
     let text = print("table").await.text;
-    assert_eq!(
-        table(&text, "Speed"),
-        [["1", "1000", "256", "5", "200", "200..200", "168", "168"]]
-    );
-    assert_eq!(
-        table(&text, "Requests"),
-        [[
-            "1", "1000", "5", "0", "250 ms", "250 ms", "5.00 ms", "5.00 ms", "5.00 ms"
-        ]]
-    );
+    let speed = "1 | 1000 | 256 | 5 | 200 | 200..200 | 168 | 168";
+    assert_eq!(rows(&text, "Speed"), [speed]);
+    let requests = "1 | 1000 | 5 | 0 | 250 ms | 250 ms | 5.00 ms | 5.00 ms | 5.00 ms";
+    assert_eq!(rows(&text, "Requests"), [requests]);
 
     let markdown = print("markdown").await.text;
     markdown
@@ -43,9 +37,12 @@ async fn the_reference_stream_is_200_and_168_in_every_format() {
     markdown.assert_contains("| 5 | 200 | 200..200 | 168 | 168 |");
 
     let csv = print("csv").await.text;
-    let record = &csv_records(&csv)[0];
-    assert_eq!(record["output_tokens_per_second_median"], "200");
-    assert_eq!(record["end_to_end_tokens_per_second_median"], "167.868852");
+    let column = |name| csv_rows(&csv, &[name]);
+    assert_eq!(column("output_tokens_per_second_median")[0], "200");
+    assert_eq!(
+        column("end_to_end_tokens_per_second_median")[0],
+        "167.868852"
+    );
 
     let json = print("json").await;
     let row = &json.json()["rows"][0];
@@ -107,10 +104,8 @@ async fn every_api_gives_the_same_speed_side_by_side() {
 #[tokio::test(start_paused = true)]
 async fn ollamas_own_figures_stand_beside_the_measured() {
     let text = bench_text("--api ollama", Scripted::reference()).await;
-    assert_eq!(
-        table(&text, "As the engine"),
-        [["1", "1000", "200", "250", "5000", "30.0 ms", "30.0 ms"]]
-    );
+    let row = "1 | 1000 | 200 | 250 | 5000 | 30.0 ms | 30.0 ms";
+    assert_eq!(rows(&text, "As the engine"), [row]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -137,29 +132,20 @@ async fn the_warm_up_is_not_measured() {
         0 => Script::tokens(request, 256, 9000, 5),
         _ => Script::reference(request),
     });
-    let result = bench_json("", engine).await;
-    assert_eq!(
-        result["rows"][0]["time_to_first_token_seconds"]["max"],
-        0.25
-    );
+    let row = &bench_json("", engine).await["rows"][0];
+    assert_eq!(row["time_to_first_token_seconds"]["max"], 0.25);
 }
 
 #[tokio::test(start_paused = true)]
 async fn own_prompts_and_fields_reach_the_engine() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("prompts.jsonl");
+    let (_folder, path) = scratch("prompts.jsonl");
     let chat = r#"{"messages": [{"role": "system", "content": "Be brief"}, {"role": "user", "content": "Tea?"}]}"#;
-    let utf16: Vec<_> = format!("\u{feff}{chat}\r\n\r\n\"Café\"")
-        .encode_utf16()
-        .flat_map(u16::to_le_bytes)
-        .collect();
-    fs::write(&path, utf16).unwrap();
+    fs::write(&path, utf16(&format!("\u{feff}{chat}\r\n\r\n\"Café\""))).unwrap();
 
     let engine = Scripted::reference();
     let extra = r#"{"temperature":null,"top_k":1}"#;
     let flags = format!(
-        "--api anthropic --prompts {} --verbatim --warmup 0 --runs 3 --extra-body {extra} --header X-Tenant:a --format json",
-        path.display()
+        "--api anthropic --prompts {path} --verbatim --warmup 0 --runs 3 --extra-body {extra} --header X-Tenant:a --format json"
     );
     let printed = bench(&flags, engine.clone()).await;
     let received = engine.received();
@@ -276,13 +262,8 @@ async fn a_key_that_the_server_quotes_is_hidden_however_it_was_given() {
         "--url engine.test:1?v=1&key=open/sesame",
         "--url engine.test:1?key=open%2Fsesame",
     ] {
-        let engine = Scripted::new(|_, _| {
-            Script::whole(
-                401,
-                "application/json",
-                r#"{"error": "open\/sesame is wrong for v1"}"#,
-            )
-        });
+        let body = r#"{"error": "open\/sesame is wrong for v1"}"#;
+        let engine = Scripted::new(|_, _| Script::whole(401, "application/json", body));
         let error = bench_error(flags, engine).await;
         error.assert_contains("[key] is wrong for v1");
     }
@@ -325,13 +306,10 @@ async fn an_interruption_keeps_what_had_finished() {
         .unwrap();
     let result = printed.json();
     assert_eq!(printed.exit, Exit::Interrupted);
-    assert_eq!(result["interrupted"], json!(true));
-    assert_eq!(result["rows"][0]["ok"], json!(2));
-    assert_eq!(result["rows"][0]["failed"], json!({}));
-    assert_eq!(
-        median(&result["rows"][0], "output_tokens_per_second"),
-        200.0
-    );
+    assert_eq!(result["interrupted"], true);
+    let row = &result["rows"][0];
+    assert_eq!((&row["ok"], &row["failed"]), (&json!(2), &json!({})));
+    assert_eq!(median(row, "output_tokens_per_second"), 200.0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -375,8 +353,7 @@ async fn a_default_run_says_what_it_will_do_and_takes_about_two_minutes_however_
             let limit = request.body()["max_tokens"].as_u64().unwrap();
             Script::tokens(request, limit, wait, gap)
         });
-        let (folder, start) = (tempfile::tempdir().unwrap(), tokio::time::Instant::now());
-        let path = folder.path().join("result.json").display().to_string();
+        let ((_folder, path), start) = (scratch("result.json"), tokio::time::Instant::now());
         let printed = bench(&format!("--format json --save {path}"), engine.clone()).await;
         assert!(
             start.elapsed() < Duration::from_secs(150),

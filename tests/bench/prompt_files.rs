@@ -5,18 +5,14 @@ use std::future;
 use serde_json::{Value, json};
 
 use crate::engines::Scripted;
-use crate::run::{try_bench, unwrapped};
+use crate::run::{scratch, try_bench, unwrapped};
 use crate::support::AssertText;
 
 /// The body that was sent for the file's first prompt, and what was printed.
 async fn send(file: impl ToString, flags: &str) -> Result<(Value, String), String> {
-    let (folder, engine) = (tempfile::tempdir().unwrap(), Scripted::reference());
-    let path = folder.path().join("prompts.jsonl");
+    let ((_folder, path), engine) = (scratch("prompts.jsonl"), Scripted::reference());
     std::fs::write(&path, file.to_string()).unwrap();
-    let flags = format!(
-        "--prompts {} --verbatim --warmup 0 --runs 1 {flags}",
-        path.display()
-    );
+    let flags = format!("--prompts {path} --verbatim --warmup 0 --runs 1 {flags}");
     let printed = try_bench(&flags, engine.clone(), future::pending()).await?;
     Ok((
         engine.received()[0].body().clone(),

@@ -7,7 +7,7 @@ use toktach::tokenize::{Source, Vocabulary};
 
 use crate::engines::{Script, Scripted};
 use crate::report::lines;
-use crate::run::{try_bench, unwrapped};
+use crate::run::{scratch, try_bench, unwrapped};
 use crate::support::AssertText;
 
 const AZURE: &str = "TIMESTAMP,ContextTokens,GeneratedTokens\r
@@ -25,11 +25,10 @@ struct Played {
 }
 
 async fn replay(trace: impl AsRef<[u8]>, flags: &str) -> Result<Played, String> {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("trace");
+    let (_folder, path) = scratch("trace");
     std::fs::write(&path, trace).unwrap();
     let engine = Scripted::new(|_, request| Script::tokens(request, 2, 20_000, 5));
-    let flags = format!("--replay {} --warmup 0 {flags}", path.display());
+    let flags = format!("--replay {path} --warmup 0 {flags}");
     let printed = try_bench(&flags, engine.clone(), future::pending()).await;
     let bodies: Vec<_> = engine
         .received()

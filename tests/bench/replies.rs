@@ -42,8 +42,7 @@ async fn replies_without_output_fail_in_every_api_whatever_their_count() {
         });
         let baseline = fixture("bench-v1.json");
         let flags = format!(
-            "--url engine.test:1{route} --runs 10 --output-tokens 256 --baseline {} --format json",
-            baseline.display()
+            "--url engine.test:1{route} --runs 10 --output-tokens 256 --baseline {baseline} --format json"
         );
         let printed = bench(&flags, engine).await;
         assert_eq!(

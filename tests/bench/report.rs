@@ -5,12 +5,12 @@ use std::io::Write;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use toktach::export::request_log::Line;
 use unicode_width::UnicodeWidthStr;
 
-use crate::run::{csv_records, fixture, report, run, table, toktach, unwrapped};
-use crate::support::{AssertText, Ran};
+use crate::run::{csv_rows, fixture, report, rows, run, scratch, table, toktach, unwrapped};
+use crate::support::{AssertText, Ran, utf16};
 
 pub fn log() -> String {
     fs::read_to_string(fixture("requests-v1.jsonl")).unwrap()
@@ -18,13 +18,11 @@ pub fn log() -> String {
 
 /// Copies of the log's first line, each with the fields that `patch` gives for its number.
 pub fn lines(count: usize, patch: impl Fn(usize) -> Value) -> String {
-    let first: Value = serde_json::from_str(log().lines().next().unwrap()).unwrap();
+    let first: Map<_, _> = serde_json::from_str(log().lines().next().unwrap()).unwrap();
     let line = |number| {
         let mut line = first.clone();
-        line.as_object_mut()
-            .unwrap()
-            .append(patch(number).as_object_mut().unwrap());
-        format!("{line}\n")
+        line.append(patch(number).as_object_mut().unwrap());
+        format!("{}\n", Value::from(line))
     };
     (0..count).map(line).collect()
 }
@@ -47,11 +45,7 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
 fn version_1_of_a_line_is_still_what_is_written() {
     for text in log().lines() {
         let written = serde_json::to_value(serde_json::from_str::<Line>(text).unwrap()).unwrap();
-        for (name, value) in serde_json::from_str::<Value>(text)
-            .unwrap()
-            .as_object()
-            .unwrap()
-        {
+        for (name, value) in &serde_json::from_str::<Map<_, _>>(text).unwrap() {
             assert_eq!(written.get(name), Some(value), "{name}");
         }
     }
@@ -62,30 +56,12 @@ fn a_log_is_summarised_by_model() {
     let Ran { code, out, err } = report("", log());
     assert_eq!((code, err.as_str()), (0, ""));
     // Three replies of 101 tokens, in 1.25 s and in the 3.5 s that two of them shared.
-    assert_eq!(
-        table(&out, "Speed")[0],
-        [
-            "llama-8b",
-            "7.4",
-            "1000",
-            "101",
-            "3",
-            "50.0",
-            "42.0..90.0",
-            "40.4",
-            "63.8"
-        ]
-    );
-    assert_eq!(
-        table(&out, "Requests")[0],
-        [
-            "llama-8b", "7.4", "1000", "3", "2", "500 ms", "700 ms", "50.0 ms"
-        ]
-    );
-    assert_eq!(
-        table(&out, "As the engine"),
-        [["smol", "1.0", "1000", "20.0", "21.0", "800", "750 ms"]]
-    );
+    let speed = "llama-8b | 7.4 | 1000 | 101 | 3 | 50.0 | 42.0..90.0 | 40.4 | 63.8";
+    assert_eq!(rows(&out, "Speed")[0], speed);
+    let requests = "llama-8b | 7.4 | 1000 | 3 | 2 | 500 ms | 700 ms | 50.0 ms";
+    assert_eq!(rows(&out, "Requests")[0], requests);
+    let by_engine = "smol | 1.0 | 1000 | 20.0 | 21.0 | 800 | 750 ms";
+    assert_eq!(rows(&out, "As the engine"), [by_engine]);
     for said in [
         "llama-8b: vllm 0.35, H100, 1 GPU, FP8, the engine's token counts",
         "1 throttled, 1 truncated",
@@ -98,21 +74,17 @@ fn a_log_is_summarised_by_model() {
 #[test]
 fn rows_split_by_what_is_asked() {
     for (by, expected) in [
-        ("concurrency", vec![("1", 3), ("7..8", 2), ("1", 1)]),
-        ("prompt-size", vec![("0-1k", 4), ("4k-16k", 1), ("0-1k", 1)]),
+        ("concurrency", "1 | 3, 7..8 | 2, 1 | 1"),
+        ("prompt-size", "0-1k | 4, 4k-16k | 1, 0-1k | 1"),
         (
             "header:X-Tenant",
-            vec![("acme", 3), ("café", 1), ("(none)", 1), ("acme", 1)],
+            "acme | 3, café | 1, (none) | 1, acme | 1",
         ),
-        ("api", vec![("openai_chat", 5), ("ollama_chat", 1)]),
+        ("api", "openai_chat | 5, ollama_chat | 1"),
     ] {
-        let records = csv_records(&report(&format!("--by {by} --format csv"), log()).out);
+        let csv = report(&format!("--by {by} --format csv"), log()).out;
         let column = format!("by:{}", by.to_lowercase());
-        let found: Vec<_> = records
-            .iter()
-            .map(|row| (row[&column].as_str(), row["requests"].parse().unwrap()))
-            .collect();
-        assert_eq!(found, expected);
+        assert_eq!(csv_rows(&csv, &[&column, "requests"]).join(", "), expected);
     }
     let unlogged = report("--by header:x-team", log());
     unlogged.out.assert_contains("--log-headers x-team");
@@ -138,10 +110,7 @@ fn a_log_reads_the_same_however_it_was_saved() {
     let expected = report("--by header:x-tenant --format json", &log).out;
     for (form, bytes) in [
         ("windows", windows.clone().into_bytes()),
-        (
-            "utf-16le",
-            windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-        ),
+        ("utf-16le", utf16(&windows)),
         (
             "utf-16be without a mark",
             log.encode_utf16().flat_map(u16::to_be_bytes).collect(),
@@ -236,16 +205,12 @@ fn names_stay_text_in_every_format() {
     );
     let print = |format| report(&format!("--by header:x-tenant --format {format}"), &log).out;
 
-    let records = csv_records(&print("csv"));
+    let csv = print("csv");
     for column in ["name", "model", "by:header:x-tenant"] {
-        let cells: Vec<_> = records
-            .iter()
-            .map(|record| record[column].as_str())
-            .collect();
-        assert!(
-            cells.contains(&"'=1+1") && cells.contains(&"' @SUM(A1);'-2"),
-            "{cells:?}"
-        );
+        let cells = csv_rows(&csv, &[column]);
+        for guarded in ["'=1+1", "' @SUM(A1);'-2"] {
+            assert!(cells.contains(&guarded.into()), "{cells:?}");
+        }
     }
     let markdown = print("markdown");
     markdown.assert_contains(r"a\|b\<img src=x\>!\[\](x)");
@@ -316,7 +281,7 @@ fn real_traffic_is_gated_like_for_like() {
 
 #[test]
 fn version_1_of_a_report_stays_a_baseline() {
-    let flags = format!("--baseline {}", fixture("report-v1.json").display());
+    let flags = format!("--baseline {}", fixture("report-v1.json"));
     assert_eq!(report(&flags, traffic(100.0, 1.0)).code, 0);
     assert_eq!(report(&flags, traffic(85.0, 1.0)).code, 3);
 }
@@ -331,8 +296,7 @@ fn a_canary_whose_clients_gave_up_does_not_pass() {
             })
         })
     };
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("stable.json").display().to_string();
+    let (_folder, path) = scratch("stable.json");
     let judge = |flags: &str, log: &str| report(&format!("--baseline {path} {flags}"), log);
     let served = lines(396, |_| json!({}));
     report(&format!("--save {path}"), &served);
@@ -394,11 +358,8 @@ fn a_line_that_names_no_instance_has_that_of_its_prefix_or_file() {
     }
     let mut command = toktach("report a.log a.log.1 b.log --by instance --format csv");
     let ran = Ran::of(command.current_dir(&folder));
-    let rows: Vec<_> = csv_records(&ran.out)
-        .iter()
-        .map(|row| format!("{} {}", row["by:instance"], row["requests"]))
-        .collect();
-    assert_eq!(rows, ["a.log 2", "toktach-1 1", "vllm-0 1"]);
+    let rows = csv_rows(&ran.out, &["by:instance", "requests"]);
+    assert_eq!(rows, ["a.log | 2", "toktach-1 | 1", "vllm-0 | 1"]);
 }
 
 #[test]
@@ -410,21 +371,13 @@ fn each_period_has_its_own_rate_and_goodput() {
             "time_to_first_token_seconds": if (30..90).contains(&n) { 0.4 } else { 0.1 },
         })
     });
-    let records = csv_records(&report("--by time:1m --slo-ttft 300ms --format csv", &log).out);
-    let rows: Vec<_> = records
-        .iter()
-        .map(|row| {
-            ["by:time:1m", "requests_per_second", "goodput_ratio"]
-                .map(|column| row[column].as_str())
-        })
-        .collect();
-    assert_eq!(
-        rows,
-        [
-            ["2026-03-01T12:00:00Z", "1", "1"],
-            ["2026-03-01T12:01:00Z", "1", "0"],
-            ["2026-03-01T12:02:00Z", "1.016949", "1"]
-        ]
-    );
+    let csv = report("--by time:1m --slo-ttft 300ms --format csv", &log).out;
+    let columns = ["by:time:1m", "requests_per_second", "goodput_ratio"];
+    let expected = [
+        "2026-03-01T12:00:00Z | 1 | 1",
+        "2026-03-01T12:01:00Z | 1 | 0",
+        "2026-03-01T12:02:00Z | 1.016949 | 1",
+    ];
+    assert_eq!(csv_rows(&csv, &columns), expected);
     assert_eq!(report("--by time:0s", &log).code, 2);
 }

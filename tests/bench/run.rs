@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::future;
 use std::io::{Seek, Write};
-use std::path::{Path, PathBuf};
 use std::process::{self, Stdio};
 
 use clap::Parser;
 use serde_json::Value;
+use tempfile::TempDir;
 use toktach::tools::Exit;
 use toktach::tools::bench::{BenchArgs, Transport, bench_over};
 
@@ -88,15 +88,26 @@ pub async fn bench_error(flags: &str, engine: impl Transport) -> String {
 }
 
 /// Relative, since tests run in the package's folder, whose own path may hold a space.
-pub fn fixture(name: &str) -> PathBuf {
-    Path::new("tests/bench/data").join(name)
+pub fn fixture(name: &str) -> String {
+    format!("tests/bench/data/{name}")
 }
 
-pub fn csv_records(text: &str) -> Vec<BTreeMap<String, String>> {
-    csv::Reader::from_reader(text.as_bytes())
-        .deserialize()
-        .map(Result::unwrap)
-        .collect()
+/// The path of a file that does not exist yet, in a folder that lasts until it is dropped.
+pub fn scratch(name: &str) -> (TempDir, String) {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join(name).display().to_string();
+    (folder, path)
+}
+
+/// These columns of each record, with ` | ` between them.
+pub fn csv_rows(text: &str, columns: &[&str]) -> Vec<String> {
+    let row = |record: csv::Result<BTreeMap<String, String>>| {
+        let record = record.unwrap();
+        let cells: Vec<_> = columns.iter().map(|&name| &*record[name]).collect();
+        cells.join(" | ")
+    };
+    let mut reader = csv::Reader::from_reader(text.as_bytes());
+    reader.deserialize().map(row).collect()
 }
 
 /// The cells of each row of the text table with this title.
@@ -115,6 +126,12 @@ pub fn table<'a>(text: &'a str, title: &str) -> Vec<Vec<&'a str>> {
         .take_while(|line| !line.is_empty())
         .map(cells)
         .collect()
+}
+
+/// The same rows, with ` | ` between their cells.
+pub fn rows(text: &str, title: &str) -> Vec<String> {
+    let rows = table(text, title).into_iter();
+    rows.map(|cells| cells.join(" | ")).collect()
 }
 
 /// Undoes the wrapping of long sentences.

@@ -6,7 +6,7 @@ use std::process::Command;
 use toktach::app::config::{Config, Sources};
 use toktach::{metrics, observe, proxy};
 
-use crate::support::{AssertText, Ran, toktach};
+use crate::support::{AssertText, Ran, toktach, utf16};
 
 fn load(flags: &[(&'static str, &str)]) -> Result<Config, String> {
     let mut sources = Sources::default();
@@ -198,13 +198,12 @@ fn a_file_means_the_same_however_it_was_saved_or_grouped() {
     let expected = check(clean);
     assert!(expected.is_ok());
     let windows = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
-    let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let grouped =
         "upstream = ' a:1/ '\nmodels = '茶, b'\n[slo]\nttft = '2s'\n[deployment]\ngpus = '2'";
     let pasted = clean.replace(" =", "\u{a0}=");
     for contents in [
         windows.as_bytes(),
-        &utf16,
+        &utf16(&windows),
         grouped.as_bytes(),
         pasted.as_bytes(),
     ] {

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use crate::peers::Engine;
-use crate::support::{Sidecar, Signal, toktach, wait_for};
+use crate::support::{Sidecar, Signal, toktach, utf16, wait_for};
 
 const STORED: &str = include_str!("../data/profile-v1.json");
 const LEARNED: &str = "toktach_profile_learned_seconds";
@@ -40,11 +40,7 @@ fn name(path: &Path) -> &str {
 fn a_file_is_read_however_it_was_saved_and_a_sibling_inherits_it() {
     let (folder, engine) = (tempfile::tempdir().unwrap(), Engine::start());
     let file = folder.path().join("profile.json");
-    let as_powershell_saves: Vec<u8> = format!("\u{feff}{STORED}\r\n")
-        .encode_utf16()
-        .flat_map(u16::to_le_bytes)
-        .collect();
-    fs::write(&file, as_powershell_saves).unwrap();
+    fs::write(&file, utf16(&format!("\u{feff}{STORED}\r\n"))).unwrap();
     let old = start(&engine, name(&file), &[]);
     wait_for_log(&old, "judging by the profile");
     let learned = old.metric(LEARNED, &[]);

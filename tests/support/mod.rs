@@ -73,6 +73,11 @@ impl AssertText for str {
     }
 }
 
+/// As PowerShell saves it.
+pub fn utf16(text: &str) -> Vec<u8> {
+    text.encode_utf16().flat_map(u16::to_le_bytes).collect()
+}
+
 /// Polls until `check` gives something.
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
