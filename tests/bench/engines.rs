@@ -29,49 +29,40 @@ impl Script {
     /// In the request's API, with the engine's counts.
     pub fn tokens(request: &Request<Value>, count: u64, wait: u64, gap: u64) -> Self {
         let path = request.uri().path();
-        let sse = |event: Value| format!("data: {event}\n\n");
-        let mut content_type = "text/event-stream";
-        let (token, end) = match path {
-            "/api/chat" | "/api/generate" => {
-                content_type = "application/x-ndjson";
-                let text = if path == "/api/chat" {
-                    json!({"message": {"content": " tea"}})
-                } else {
-                    json!({"response": " tea"})
-                };
-                let end = json!({
-                    "done": true, "done_reason": "length", "prompt_eval_count": 1000, "eval_count": count,
-                    "load_duration": 30_000_000, "prompt_eval_duration": 200_000_000, "eval_duration": count * 4_000_000,
-                });
-                (format!("{text}\n"), format!("{end}\n"))
+        let token = match path {
+            "/api/chat" => json!({"message": {"content": " tea"}}),
+            "/api/generate" => json!({"response": " tea"}),
+            "/v1/messages" => {
+                json!({"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": " tea"}})
             }
-            "/v1/messages" => (
-                sse(
-                    json!({"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": " tea"}}),
-                ),
-                sse(
-                    json!({"type": "message_delta", "delta": {"stop_reason": "max_tokens"}, "usage": {"input_tokens": 1000, "output_tokens": count}}),
-                ) + &sse(json!({"type": "message_stop"})),
-            ),
-            "/v1/responses" => (
-                sse(json!({"type": "response.output_text.delta", "delta": " tea"})),
-                sse(
-                    json!({"type": "response.completed", "response": {"usage": {"input_tokens": 1000, "output_tokens": count}}}),
-                ),
-            ),
+            "/v1/responses" => json!({"type": "response.output_text.delta", "delta": " tea"}),
+            "/v1/completions" => json!({"choices": [{"text": " tea"}]}),
+            _ => json!({"choices": [{"delta": {"content": " tea"}}]}),
+        };
+        let usage = json!({"input_tokens": 1000, "output_tokens": count});
+        let (content_type, opening, closing) = match path.starts_with("/api/") {
+            true => ("application/x-ndjson", "", "\n"),
+            false => ("text/event-stream", "data: ", "\n\n"),
+        };
+        let framed = |event: Value| format!("{opening}{event}{closing}");
+        let end = match path {
+            "/api/chat" | "/api/generate" => framed(json!({
+                "done": true, "done_reason": "length", "prompt_eval_count": 1000, "eval_count": count,
+                "load_duration": 30_000_000, "prompt_eval_duration": 200_000_000, "eval_duration": count * 4_000_000,
+            })),
+            "/v1/messages" => {
+                let end = json!({"type": "message_delta", "delta": {"stop_reason": "max_tokens"}, "usage": usage});
+                framed(end) + &framed(json!({"type": "message_stop"}))
+            }
+            "/v1/responses" => {
+                framed(json!({"type": "response.completed", "response": {"usage": usage}}))
+            }
             _ => {
-                let choice = if path == "/v1/completions" {
-                    json!({"text": " tea"})
-                } else {
-                    json!({"delta": {"content": " tea"}})
-                };
                 let end = json!({"choices": [{"finish_reason": "length"}], "usage": {"prompt_tokens": 1000, "completion_tokens": count}});
-                (
-                    sse(json!({"choices": [choice]})),
-                    sse(end) + "data: [DONE]\n\n",
-                )
+                framed(end) + "data: [DONE]\n\n"
             }
         };
+        let token = framed(token);
         let mut writes: Vec<_> = (0..count)
             .map(|n| (wait + n * gap, token.clone()))
             .collect();
