@@ -8,7 +8,8 @@ use toktach::export::prometheus::{Format, scrape};
 use toktach::metrics::{CounterId, Deployment, TraceLink};
 use toktach::observe::{EngineTimings, Outcome};
 
-use crate::rig::{Rig, assert_file_is, chat, ms, seconds};
+use crate::generated::assert_file_is;
+use crate::rig::{Rig, chat, ms, seconds};
 
 /// Every name, label and bound in it is a promise to users' rules and dashboards.
 #[test]

@@ -4,6 +4,8 @@ mod admin;
 mod buckets;
 mod callers;
 mod exposition;
+#[path = "../support/generated.rs"]
+mod generated;
 mod hangs;
 mod labels;
 mod live;

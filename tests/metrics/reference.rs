@@ -9,7 +9,7 @@ use toktach::metrics::{CounterId, Definition, GaugeId, HistogramId, Unit};
 use toktach::observe::{Outcome, Skip};
 use toktach::proxy::Refusal;
 
-use crate::rig::assert_file_is;
+use crate::generated::assert_file_is;
 
 fn histograms() -> impl Iterator<Item = &'static Definition> {
     HistogramId::VARIANTS.iter().map(|id| id.definition())

@@ -2,6 +2,8 @@
 
 mod callers;
 mod configuration;
+#[path = "../support/generated.rs"]
+mod generated;
 mod hangs;
 mod heavy;
 mod live;
