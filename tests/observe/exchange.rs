@@ -290,6 +290,10 @@ pub fn counted(tokens: u64, source: CountSource) -> Option<Count> {
     Some(Count { tokens, source })
 }
 
+pub fn ms(count: u64) -> Option<Duration> {
+    Some(Duration::from_millis(count))
+}
+
 #[track_caller]
 pub fn assert_near(figure: Option<f64>, expected: f64) {
     assert!(

@@ -1,11 +1,9 @@
 //! Which API a request is in, and the APIs of Cohere, Vertex AI, Gemini's Interactions and vLLM.
 
-use std::time::Duration;
-
 use serde_json::{Value, json};
 use toktach::observe::{Api, CountSource, Outcome, PendingFigures, Request, RequestFigures, Skip};
 
-use crate::exchange::{Exchange, assert_near, rules};
+use crate::exchange::{Exchange, assert_near, ms, rules};
 
 /// Forty reads, 20 ms apart.
 pub fn paced(exchange: Exchange, start: f64, bytes: impl Fn(u32) -> Vec<u8>) -> Exchange {
@@ -34,10 +32,7 @@ pub fn assert_measured(exchange: &Exchange, api: Api) {
     assert_eq!(figures.outcome, Outcome::Ok);
     assert_eq!(counts(figures), (9, 40));
     assert_eq!(&figures.skips[..], &[][..]);
-    assert_eq!(
-        figures.time_to_first_token,
-        Some(Duration::from_millis(100))
-    );
+    assert_eq!(figures.time_to_first_token, ms(100));
     assert_near(figures.output_speed, 50.0);
     assert_eq!(
         observed

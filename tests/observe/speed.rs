@@ -1,13 +1,12 @@
 //! Output speed on streams whose answer can be worked out by hand.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde_json::{Value, json};
 use toktach::observe::{CountSource, Ending, Outcome, Rules, Skip};
 use toktach::tokenize::Tokenizers;
 
-use crate::exchange::{Exchange, assert_near, delta, finish, rules, stream_of, usage};
+use crate::exchange::{Exchange, assert_near, delta, finish, ms, rules, stream_of, usage};
 
 /// Texts that an engine may send as one token. Ours makes one, two or three of each.
 const TOKENS: [&str; 4] = [" tea", "tea ", " tok17", "w17 "];
@@ -21,10 +20,7 @@ fn the_wait_for_the_first_token_is_not_in_the_speed() {
             .chunks(121, " tea", 300.0, 20.0)
             .finish("length", usage)
             .figures();
-        assert_eq!(
-            figures.time_to_first_token,
-            Some(Duration::from_millis(300))
-        );
+        assert_eq!(figures.time_to_first_token, ms(300));
         assert!((figures.output_speed.unwrap() - 50.0).abs() < 1e-9);
         assert_near(figures.end_to_end_speed, 121.0 / 2.7);
     }
@@ -54,13 +50,10 @@ fn every_event_of_the_first_burst_is_left_out() {
             observed.figures.output_speed,
             24.0 / (0.9 + 0.007 * spacing),
         );
-        let gaps: Vec<_> = observed
-            .outputs
-            .iter()
-            .filter_map(|(_, output)| Some(output.gap?.as_secs_f64()))
-            .collect();
-        assert_eq!(gaps.len(), 3);
-        gaps.into_iter().for_each(|gap| assert_near(Some(gap), 0.3));
+        assert_eq!(observed.gaps().len(), 3);
+        for gap in observed.gaps() {
+            assert_near(Some(gap.as_secs_f64()), 0.3);
+        }
     }
 }
 
@@ -115,14 +108,8 @@ fn streamed_reasoning_is_timed_with_the_answer() {
         .finish("length", usage)
         .figures();
     assert_near(figures.output_speed, 50.0);
-    assert_eq!(
-        figures.time_to_first_token,
-        Some(Duration::from_millis(100))
-    );
-    assert_eq!(
-        figures.time_to_first_answer,
-        Some(Duration::from_millis(700))
-    );
+    assert_eq!(figures.time_to_first_token, ms(100));
+    assert_eq!(figures.time_to_first_answer, ms(700));
 }
 
 #[test]
