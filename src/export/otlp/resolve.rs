@@ -386,35 +386,28 @@ mod tests {
 
     #[test]
     fn errors_name_the_setting_and_no_credential() {
+        let assert_named = |settings: Settings, variable: &str, named: &str| {
+            let error = resolve(&settings, &[variable]).unwrap_err();
+            assert!(error.starts_with(&format!("{named}: ")), "{error}");
+            assert!(!error.contains("secret"), "{error}");
+        };
+        for url in ["http://me:secret@c", "ftp://c?key=secret"] {
+            assert_named(endpoint(url), "", "otlp_endpoint");
+        }
+        for (option, value) in [
+            ("HEADERS", "Bearer secret"),
+            ("PROTOCOL", "http/json"),
+            ("TIMEOUT", "10s"),
+            ("CLIENT_KEY", "k.pem"),
+        ] {
+            let named = format!("OTEL_EXPORTER_OTLP_{option}");
+            assert_named(endpoint("c"), &format!("*{option}={value}"), &named);
+        }
         let traces_alone = Settings {
             traces: Some(true),
             ..Settings::default()
         };
-        for (settings, variable, named) in [
-            (endpoint("http://me:secret@c"), "", "otlp_endpoint"),
-            (endpoint("ftp://c?key=secret"), "", "otlp_endpoint"),
-            (
-                endpoint("c"),
-                "*HEADERS=Bearer secret",
-                "OTEL_EXPORTER_OTLP_HEADERS",
-            ),
-            (
-                endpoint("c"),
-                "*PROTOCOL=http/json",
-                "OTEL_EXPORTER_OTLP_PROTOCOL",
-            ),
-            (endpoint("c"), "*TIMEOUT=10s", "OTEL_EXPORTER_OTLP_TIMEOUT"),
-            (
-                endpoint("c"),
-                "*CLIENT_KEY=k.pem",
-                "OTEL_EXPORTER_OTLP_CLIENT_KEY",
-            ),
-            (traces_alone, "", "traces"),
-        ] {
-            let error = resolve(&settings, &[variable]).unwrap_err();
-            assert!(error.starts_with(&format!("{named}: ")), "{error}");
-            assert!(!error.contains("secret"), "{error}");
-        }
+        assert_named(traces_alone, "", "traces");
         let plan = resolve(&endpoint("c"), &["*HEADERS=key=secret"]);
         assert!(!format!("{plan:?}").contains("secret"));
     }

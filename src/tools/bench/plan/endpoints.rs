@@ -177,21 +177,15 @@ mod tests {
             let variable = |name: &str| name.ends_with("_KEY").then(|| format!("{name}\n"));
             api_key(named, &Route::parse(url, None).unwrap(), variable).map_err(drop)
         };
-        assert_eq!(
-            key(None, "api.openai.com"),
-            Ok(Some("OPENAI_API_KEY".into()))
-        );
-        for url in [
-            "localhost:1",
-            "http://api.openai.com",
-            "api.openai.com.example",
+        for (named, url, variable) in [
+            (None, "api.openai.com", "OPENAI_API_KEY"),
+            (None, "localhost:1", "TOKTACH_API_KEY"),
+            (None, "http://api.openai.com", "TOKTACH_API_KEY"),
+            (None, "api.openai.com.example", "TOKTACH_API_KEY"),
+            (Some("MY_KEY"), "localhost:1", "MY_KEY"),
         ] {
-            assert_eq!(key(None, url), Ok(Some("TOKTACH_API_KEY".into())));
+            assert_eq!(key(named, url), Ok(Some(variable.into())), "{url}");
         }
-        assert_eq!(
-            key(Some("MY_KEY"), "localhost:1"),
-            Ok(Some("MY_KEY".into()))
-        );
         assert_eq!(key(Some("none"), "localhost:1"), Ok(None));
         assert_eq!(key(Some("UNSET"), "localhost:1"), Err(()));
     }
