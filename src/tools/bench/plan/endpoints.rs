@@ -1,5 +1,6 @@
 //! Pairs up the flags that are given once for each endpoint, and gives each a name and a key.
 
+use std::collections::BTreeSet;
 use std::{env, iter};
 
 use anyhow::{Context, Result, ensure};
@@ -21,14 +22,14 @@ pub fn resolve(
 ) -> Result<Vec<(Subject, Requests)>> {
     let count = count_targets(args)?;
     let headers = headers(&args.header)?;
-    let (mut subjects, mut senders) = (Vec::new(), Vec::new());
+    let mut endpoints = Vec::new();
     for at in 0..count {
         let route = Route::parse(
             &pick(&args.url, at).unwrap_or_default(),
             pick(&args.api, at),
         )?;
         let model = pick(&args.model, at).unwrap_or_default();
-        subjects.push(Subject {
+        let subject = Subject {
             name: pick(&args.name, at).unwrap_or_default(),
             model: model.clone(),
             url: Some(route.shown()),
@@ -40,21 +41,15 @@ pub fn resolve(
                 gpus: pick(&args.gpus, at),
             },
             ..Subject::default()
-        });
-        let key = api_key(pick(&args.api_key_env, at).as_deref(), &route, |name| {
-            env::var(name).ok()
-        })?;
-        senders.push(Requests::new(
-            route,
-            model,
-            key,
-            &headers,
-            output_tokens,
-            extra_body.clone(),
-        )?);
+        };
+        let variable = pick(&args.api_key_env, at);
+        let key = api_key(variable.as_deref(), &route, |name| env::var(name).ok())?;
+        let body = extra_body.clone();
+        let requests = Requests::new(route, model, key, &headers, output_tokens, body)?;
+        endpoints.push((subject, requests));
     }
-    name(&mut subjects, &senders);
-    Ok(iter::zip(subjects, senders).collect())
+    name(&mut endpoints);
+    Ok(endpoints)
 }
 
 fn count_targets(args: &BenchArgs) -> Result<usize> {
@@ -85,39 +80,29 @@ fn pick<T: Clone>(values: &[T], at: usize) -> Option<T> {
 }
 
 /// Gives each target a name, from as few facts as tell it from the others.
-fn name(subjects: &mut [Subject], requests: &[Requests]) {
-    let parts: Vec<[String; 6]> = iter::zip(&*subjects, requests)
-        .enumerate()
-        .map(|(at, (subject, requests))| {
-            [
-                subject.name.clone(),
-                subject.model.clone(),
-                facts(&subject.deployment)
-                    .into_iter()
-                    .next()
-                    .unwrap_or_default(),
-                requests.route.authority().into(),
-                <&str>::from(requests.route.api).into(),
-                format!("#{}", at + 1),
-            ]
-        })
-        .collect();
-    let kinds = |names: &[String]| {
-        names
-            .iter()
-            .collect::<std::collections::BTreeSet<_>>()
-            .len()
+fn name(endpoints: &mut [(Subject, Requests)]) {
+    let details = |((subject, requests), number): (&(Subject, Requests), usize)| {
+        let fact = facts(&subject.deployment).into_iter().next();
+        [
+            subject.model.clone(),
+            fact.unwrap_or_default(),
+            requests.route.authority().into(),
+            <&str>::from(requests.route.api).into(),
+            format!("#{number}"),
+        ]
     };
-    let mut names: Vec<_> = parts.iter().map(|parts| parts[0].clone()).collect();
-    for part in 1..6 {
-        let longer: Vec<_> = iter::zip(&names, &parts)
-            .map(|(name, parts)| format!("{name} {}", parts[part]).trim().to_owned())
+    let details: Vec<[String; 5]> = endpoints.iter().zip(1..).map(details).collect();
+    let kinds = |names: &[String]| BTreeSet::from_iter(names).len();
+    let mut names: Vec<_> = endpoints.iter().map(|(it, _)| it.name.clone()).collect();
+    for at in 0..5 {
+        let longer: Vec<_> = iter::zip(&names, &details)
+            .map(|(name, details)| format!("{name} {}", details[at]).trim().to_owned())
             .collect();
         if kinds(&longer) > kinds(&names) {
             names = longer;
         }
     }
-    for (subject, name) in iter::zip(subjects, names) {
+    for ((subject, _), name) in iter::zip(endpoints, names) {
         subject.name = if name.is_empty() {
             subject.model.clone()
         } else {

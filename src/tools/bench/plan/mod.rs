@@ -90,7 +90,8 @@ impl Plan {
             let mut cases = Vec::new();
             for prompts in &shapes {
                 for &load in &loads {
-                    let workload = Some(Workload {
+                    let mut subject = subject.clone();
+                    subject.workload = Some(Workload {
                         concurrency: None,
                         arrivals: None,
                         prompt_tokens: prompts.tokens(),
@@ -98,38 +99,26 @@ impl Plan {
                         prompts_digest: prompts.digest(),
                         extra_body_digest: extra_body_digest.clone(),
                     });
-                    cases.push(
-                        Case {
-                            subject: Subject {
-                                workload,
-                                ..subject.clone()
-                            },
-                            load,
-                            prompts: prompts.clone(),
-                        }
-                        .under(load),
-                    );
+                    let prompts = prompts.clone();
+                    let case = Case {
+                        subject,
+                        load,
+                        prompts,
+                    };
+                    cases.push(case.under(load));
                 }
             }
             Target { requests, cases }
         };
         let (tokenizer, vocabulary) = vocabulary(args)?.unzip();
+        let is_one_client = matches!(loads[..], [Load::Clients { count: 1, .. }]);
+        let length_is_free = (args.runs, args.duration, args.output_tokens) == (None, None, None)
+            && args.result.baseline.is_none()
+            && args.extra_body.is_none();
         Ok(Self {
             targets: endpoints.into_iter().map(target).collect(),
             find_rate: args.find_rate,
-            may_shorten: matches!(
-                (&shapes[..], &loads[..]),
-                (
-                    [_],
-                    [Load::Clients {
-                        count: 1,
-                        time: None,
-                        ..
-                    }]
-                )
-            ) && (args.runs, args.output_tokens, &args.result.baseline)
-                == (None, None, &None)
-                && args.extra_body.is_none(),
+            may_shorten: shapes.len() == 1 && is_one_client && length_is_free,
             seed: args.seed,
             max_open: args.max_open,
             slo: args.result.slo(),
