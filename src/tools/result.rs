@@ -343,26 +343,16 @@ impl Subject {
     /// Names the row in a sentence.
     pub fn title(&self) -> String {
         let mut parts = vec![self.name.clone()];
-        parts.extend(
-            self.group
-                .iter()
-                .map(|(dimension, value)| format!("{dimension} {value}")),
-        );
+        let groups = self.group.iter();
+        parts.extend(groups.map(|(dimension, value)| format!("{dimension} {value}")));
         if let Some(workload) = &self.workload {
-            parts.extend(
-                workload
-                    .concurrency
-                    .map(|clients| format!("concurrency {clients}")),
-            );
-            parts.extend(workload.arrivals.map(|arrivals| match arrivals.speed {
+            let clients = workload.concurrency.map(|n| format!("concurrency {n}"));
+            let arrivals = workload.arrivals.map(|arrivals| match arrivals.speed {
                 Some(speed) => format!("speed {speed}x"),
                 None => format!("rate {}/s", arrivals.requests_per_second),
-            }));
-            parts.extend(
-                workload
-                    .prompt_tokens
-                    .map(|tokens| format!("prompt {tokens}")),
-            );
+            });
+            let prompt = workload.prompt_tokens.map(|n| format!("prompt {n}"));
+            parts.extend([clients, arrivals, prompt].into_iter().flatten());
         }
         parts.join(", ")
     }

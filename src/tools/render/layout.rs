@@ -28,12 +28,10 @@ pub struct Label {
 
 impl Label {
     pub fn whole(&self) -> String {
-        let separator = if self.name.is_empty() || self.group.is_empty() {
-            ""
-        } else {
-            ", "
-        };
-        format!("{}{separator}{}", self.name, self.group)
+        match (&*self.name, &*self.group) {
+            (only, "") | ("", only) => only.into(),
+            (name, group) => format!("{name}, {group}"),
+        }
     }
 }
 
@@ -196,22 +194,12 @@ fn labels(rows: &[Row]) -> Vec<Label> {
     let several = rows
         .iter()
         .any(|row| row.subject.name != rows[0].subject.name);
-    let label = |row: &Row| {
-        let groups = row
-            .subject
-            .group
-            .iter()
-            .filter(|(dimension, _)| **dimension != Dimension::Concurrency);
+    let label = |Row { subject, .. }: &Row| {
+        let mut group = subject.group.clone();
+        group.remove(&Dimension::Concurrency);
         Label {
-            name: if several {
-                row.subject.name.clone()
-            } else {
-                String::new()
-            },
-            group: groups
-                .map(|(_, value)| value.as_str())
-                .collect::<Vec<_>>()
-                .join(", "),
+            name: if several { &subject.name } else { "" }.into(),
+            group: Vec::from_iter(group.into_values()).join(", "),
         }
     };
     rows.iter().map(label).collect()

@@ -61,17 +61,12 @@ fn counted_by(rows: &[Row]) -> Option<String> {
         .iter()
         .filter_map(|row| row.tokens_counted_by.as_deref());
     let first = counters.next()?;
-    Some(
-        match if counters.all(|counter| counter == first) {
-            first
-        } else {
-            "mixed"
-        } {
-            "engine" => "the engine's token counts".into(),
-            "mixed" => "tokens counted partly by the engine and partly by a tokenizer".into(),
-            tokenizer => format!("tokens counted by {tokenizer}"),
-        },
-    )
+    let alike = counters.all(|counter| counter == first);
+    Some(match if alike { first } else { "mixed" } {
+        "engine" => "the engine's token counts".into(),
+        "mixed" => "tokens counted partly by the engine and partly by a tokenizer".into(),
+        tokenizer => format!("tokens counted by {tokenizer}"),
+    })
 }
 
 pub fn definitions(document: &Document) -> Vec<String> {
