@@ -1,58 +1,41 @@
 //! Reads certificates and keys, for every part that speaks TLS.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
+use anyhow::{Error, Result, anyhow, bail};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("cannot read {}: {cause}", path.display())]
-    Unreadable {
-        path: PathBuf,
-        cause: std::io::Error,
-    },
-    #[error("{} holds no usable {wanted} in PEM format", path.display())]
-    NotPem { path: PathBuf, wanted: &'static str },
-    #[error("this system has no root certificates; install them, or name a CA file")]
-    NoSystemRoots,
-    #[error(transparent)]
-    Refused(#[from] rustls::Error),
-}
-
 /// A PEM file's text, however an editor saved it. PEM is ASCII, so dropping all else takes
 /// out byte-order marks and the padding of UTF-16.
-pub fn read_pem(path: &Path) -> Result<Vec<u8>, Error> {
-    let mut bytes = std::fs::read(path).map_err(|cause| Error::Unreadable {
-        path: path.to_owned(),
-        cause,
-    })?;
+fn read_pem(path: &Path) -> Result<Vec<u8>> {
+    let unreadable = |cause| anyhow!("cannot read {}: {cause}", path.display());
+    let mut bytes = std::fs::read(path).map_err(unreadable)?;
     bytes.retain(|byte| (1..128).contains(byte));
     Ok(bytes)
 }
 
-fn not_pem(path: &Path, wanted: &'static str) -> Error {
-    let path = path.to_owned();
-    Error::NotPem { path, wanted }
+fn not_pem(path: &Path, wanted: &str) -> Error {
+    anyhow!("{} holds no usable {wanted} in PEM format", path.display())
 }
 
 /// At least one.
-pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
+pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     match CertificateDer::pem_slice_iter(&read_pem(path)?).collect::<Result<Vec<_>, _>>() {
         Ok(certificates) if !certificates.is_empty() => Ok(certificates),
         _ => Err(not_pem(path, "certificate")),
     }
 }
 
-pub fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, Error> {
+pub fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
     PrivateKeyDer::from_pem_slice(&read_pem(path)?).map_err(|_| not_pem(path, "private key"))
 }
 
 /// The certificates in `ca`, or else the system's.
-pub fn roots(ca: Option<&Path>) -> Result<RootCertStore, Error> {
+pub fn roots(ca: Option<&Path>) -> Result<RootCertStore> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(match ca {
         Some(path) => certificates(path)?,
@@ -61,11 +44,13 @@ pub fn roots(ca: Option<&Path>) -> Result<RootCertStore, Error> {
     match (roots.is_empty(), ca) {
         (false, _) => Ok(roots),
         (true, Some(path)) => Err(not_pem(path, "certificate")),
-        (true, None) => Err(Error::NoSystemRoots),
+        (true, None) => {
+            bail!("this system has no root certificates; install them, or name a CA file")
+        }
     }
 }
 
-pub fn provider() -> Arc<CryptoProvider> {
+fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }
 
@@ -73,7 +58,7 @@ pub fn provider() -> Arc<CryptoProvider> {
 pub fn client_config(
     roots: RootCertStore,
     identity: Option<(&Path, &Path)>,
-) -> Result<ClientConfig, Error> {
+) -> Result<ClientConfig> {
     let builder = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots);

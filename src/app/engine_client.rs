@@ -27,7 +27,7 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(settings: &proxy::Settings) -> Result<Self, tls::Error> {
+    pub fn new(settings: &proxy::Settings) -> anyhow::Result<Self> {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_connect_timeout(Some(settings.connect_timeout));

@@ -16,7 +16,6 @@ use super::message::failure::Failure;
 use super::message::headers::{self, Origin};
 use super::message::target::Target;
 use super::settings::Settings;
-use super::setup::SetupError;
 use super::throttle::Throttle;
 use super::upstream::connector::Connector;
 use super::watch::guard::{Guard, contained};
@@ -75,7 +74,7 @@ impl Drain {
 }
 
 impl ProxyContext {
-    pub fn new(settings: Settings, tap: Arc<dyn Tap>) -> Result<Self, SetupError> {
+    pub fn new(settings: Settings, tap: Arc<dyn Tap>) -> anyhow::Result<Self> {
         let (target, descriptors) = (Target::new(&settings.upstream)?, Descriptors::for_traffic());
         let (each, total) = (settings.read_ahead_bytes, settings.total_read_ahead_bytes);
         Ok(Self {

@@ -27,7 +27,6 @@ pub use client::{Proxy, bind};
 pub use io::descriptors::raise_file_limit;
 pub(crate) use message::headers::closes_unannounced;
 pub use settings::{HostHeader, Settings, TlsFiles, UpstreamProtocol};
-pub use setup::SetupError;
 pub use watch::tap::{Refusal, Tap, Watch};
 
 /// The relay's parsers, for their tests and the fuzzer.

@@ -18,7 +18,7 @@ use crate::proxy::general::General;
 use crate::proxy::io::socket;
 use crate::proxy::relay::Relay;
 use crate::proxy::settings::Settings;
-use crate::proxy::setup::{self, SetupError};
+use crate::proxy::setup;
 use crate::proxy::throttle::Throttle;
 use crate::proxy::watch::tap::{Refusal, Tap};
 
@@ -49,7 +49,7 @@ pub struct Proxy(Paths);
 
 impl Proxy {
     /// Reads the TLS files. It contacts nobody.
-    pub fn new(settings: Settings, tap: Arc<dyn Tap>) -> Result<Self, SetupError> {
+    pub fn new(settings: Settings, tap: Arc<dyn Tap>) -> anyhow::Result<Self> {
         let context = Arc::new(ProxyContext::new(settings, tap)?);
         let tls = context.settings.listener_tls.as_ref();
         let tls = tls.map(setup::server_config).transpose()?;

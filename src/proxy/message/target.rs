@@ -3,12 +3,12 @@
 use std::net::IpAddr;
 use std::sync::Once;
 
+use anyhow::{anyhow, bail};
 use http::uri::{Authority, PathAndQuery, Scheme};
 use http::{HeaderValue, Uri};
 
 use super::failure::Failure;
 use crate::proxy::settings::HostHeader;
-use crate::proxy::setup::SetupError;
 
 /// First path segments of the routes that SDKs reach from a base URL ending in `/v1`.
 const UNDER_V1: &[&str] = &[
@@ -45,16 +45,15 @@ pub struct Target {
 }
 
 impl Target {
-    pub fn new(upstream: &Uri) -> Result<Self, SetupError> {
+    pub fn new(upstream: &Uri) -> anyhow::Result<Self> {
         let (Some(scheme), Some(authority)) = (upstream.scheme(), upstream.authority()) else {
-            return Err(SetupError::Upstream("the URL needs a scheme and a host"));
+            bail!("upstream: the URL needs a scheme and a host");
         };
         if *scheme != Scheme::HTTP && *scheme != Scheme::HTTPS {
-            return Err(SetupError::Upstream("the scheme must be http or https"));
+            bail!("upstream: the scheme must be http or https");
         }
         if authority.as_str().contains('@') {
-            let problem = "the URL must not hold credentials; clients' own are passed on";
-            return Err(SetupError::Upstream(problem));
+            bail!("upstream: the URL must not hold credentials; clients' own are passed on");
         }
         let path = upstream.path().trim_end_matches('/');
         let root = path.strip_suffix("/v1");
@@ -62,7 +61,7 @@ impl Target {
             scheme: scheme.clone(),
             authority: authority.clone(),
             host_header: HeaderValue::from_str(authority.as_str())
-                .map_err(|_| SetupError::Upstream("the host is not valid"))?,
+                .map_err(|_| anyhow!("upstream: the host is not valid"))?,
             root: root.unwrap_or(path).to_owned(),
             ends_in_v1: root.is_some(),
             doubled_v1: Once::new(),

@@ -26,7 +26,7 @@ use crate::proxy::message::failure::Failure;
 use crate::proxy::message::headers;
 use crate::proxy::message::target::Target;
 use crate::proxy::settings::{Settings, UpstreamProtocol};
-use crate::proxy::setup::{self, ALPN_HTTP1, ALPN_HTTP2, SetupError};
+use crate::proxy::setup::{self, ALPN_HTTP1, ALPN_HTTP2};
 
 /// Long enough that a burst of requests shares one lookup, each of which takes a thread; short
 /// enough to follow an engine that restarts at a new address.
@@ -58,14 +58,14 @@ impl Connector {
         settings: &Settings,
         target: &Target,
         descriptors: Descriptors,
-    ) -> Result<Self, SetupError> {
+    ) -> anyhow::Result<Self> {
         let ca = settings.upstream_ca.as_deref();
         let mut tls = None;
         // A CA file is checked even where it is not needed; the system's roots are not even read.
         if target.is_tls() || ca.is_some() {
             let config = setup::client_config(ca)?;
             let name = ServerName::try_from(target.host().to_owned())
-                .map_err(|_| SetupError::Upstream("the host is not a valid name for TLS"))?;
+                .map_err(|_| anyhow::anyhow!("upstream: the host is not a valid name for TLS"))?;
             tls = target.is_tls().then_some((config, name));
         }
         let mut tcp = HttpConnector::new_with_resolver(resolver());
