@@ -41,7 +41,8 @@ pub struct Settings {
     pub total_read_ahead_bytes: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "snake_case")]
 pub enum UpstreamProtocol {
     /// ALPN over TLS. In clear text HTTP/1.1, and HTTP/2 for gRPC calls.
     Auto,

@@ -6,27 +6,24 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use http::Uri;
-use strum::VariantArray;
+use strum::{IntoStaticStr, VariantArray};
 use toml::Value;
 use tracing::level_filters::LevelFilter;
 
 use crate::export::request_log::Destination;
-use crate::observe::{Api, CountSource};
-use crate::proxy::{HostHeader, UpstreamProtocol};
+use crate::proxy::HostHeader;
 use crate::tokenize::Source;
 
 pub(super) type Parsed<T> = Result<T, String>;
-type Words<T> = &'static [(&'static str, T)];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 pub enum LogFormat {
     Text,
     Json,
 }
 
-pub(super) const LOG_FORMATS: Words<LogFormat> =
-    &[("text", LogFormat::Text), ("json", LogFormat::Json)];
-pub(super) const LOG_LEVELS: Words<LevelFilter> = &[
+pub(super) const LOG_LEVELS: &[(&str, LevelFilter)] = &[
     ("off", LevelFilter::OFF),
     ("error", LevelFilter::ERROR),
     ("warn", LevelFilter::WARN),
@@ -34,15 +31,6 @@ pub(super) const LOG_LEVELS: Words<LevelFilter> = &[
     ("info", LevelFilter::INFO),
     ("debug", LevelFilter::DEBUG),
     ("trace", LevelFilter::TRACE),
-];
-pub(super) const COUNT_SOURCES: Words<CountSource> = &[
-    ("engine", CountSource::Engine),
-    ("tokenizer", CountSource::Tokenizer),
-];
-pub(super) const PROTOCOLS: Words<UpstreamProtocol> = &[
-    ("auto", UpstreamProtocol::Auto),
-    ("http1", UpstreamProtocol::Http1),
-    ("http2", UpstreamProtocol::Http2),
 ];
 
 /// One value: of any TOML type from the file, and a string from a flag or variable.
@@ -210,9 +198,10 @@ pub(super) fn one_of<T: Clone>(words: &[(&str, T)]) -> impl Fn(Item) -> Parsed<T
     }
 }
 
-pub(super) fn api(item: Item) -> Parsed<Api> {
-    let apis: Vec<(&str, Api)> = Api::VARIANTS.iter().map(|&api| (api.into(), api)).collect();
-    one_of(&apis)(item)
+/// One of an enum's variants, by its name.
+pub(super) fn variant<T: VariantArray + Copy + Into<&'static str>>(item: Item) -> Parsed<T> {
+    let words: Vec<(&str, T)> = T::VARIANTS.iter().map(|&it| (it.into(), it)).collect();
+    one_of(&words)(item)
 }
 
 pub(super) fn host_header(item: Item) -> Parsed<HostHeader> {

@@ -60,7 +60,7 @@ settings! {
         listen: SocketAddr = one(listener), "ADDR" = "127.0.0.1:8650", "Where clients connect. Every path is forwarded. `:8650` means all interfaces.";
         admin_listen: SocketAddr = one(listener), "ADDR" = "127.0.0.1:8651", "Where /metrics and the live page are. Also /healthz, /readyz and /enginez.";
         tokenizer: Option<Source> = one(tokenizer), "NAME|PATH|none" = "o200k_base", "Counts when the engine does not. One of o200k_base, cl100k_base, a tokenizer.json or its folder, a model in the local Hugging Face cache, or none.";
-        count: CountSource = one(one_of(COUNT_SOURCES)), "engine|tokenizer" = "engine", "Whose token counts win. With `tokenizer`, speeds are in its tokens too, which makes models comparable.";
+        count: CountSource = one(variant), "engine|tokenizer" = "engine", "Whose token counts win. With `tokenizer`, speeds are in its tokens too, which makes models comparable.";
         stall_after: Duration = one(duration), "DURATION" = "10s", "Silence that counts as a stall. It applies to a stream that has begun decoding.";
         hung_after: Duration = one(duration), "DURATION" = "1m", "Silence of the engine that is a hang. It counts while requests wait for output, and /enginez then fails.";
         caller: Option<caller::Source> = unless_off(parsed), "header:NAME|key|body:FIELD", "Who a request is from. An API key, or any other credential, shows only as a short hash.";
@@ -81,7 +81,7 @@ settings! {
     }
     "Measurement" => {
         tokenizers: Table<Option<Source>> = table(tokenizer), "PATTERN=TOKENIZER", "A tokenizer per model name in the request. The most specific pattern wins.";
-        routes: Table<Api> = table(api), "PATH=API", "Further inference routes, by the ending of their path.";
+        routes: Table<Api> = table(variant), "PATH=API", "Further inference routes, by the ending of their path.";
         stall_waiting_after: Duration = one(duration), "DURATION" = "1m", "The wait for a first token that counts as a stall.";
         profile: Option<ProfilePlace> = unless_off(profile_place), "PATH|URL", "Where the healthy engine's step times are kept: a file that is read at start and saved from time to time, or a sibling's /profile.json that is read at start. Without it they are learned afresh at each start.";
         judge_window: Duration = one(judge_window), "DURATION" = "4m", "The time over which steps are compared with the profile. A slowdown is named after about twice this. Shorten it only for tests.";
@@ -111,11 +111,11 @@ settings! {
         otlp_ca: Option<PathBuf> = optional(path), "FILE", "PEM roots to trust for the collector, instead of the system's.";
         otlp_interval: Option<Duration> = optional(duration), "DURATION", "Time between exports: 15s unless this or the standard variables say otherwise.";
         traces: Option<bool> = optional(switch), "BOOL", "Also export a span per request. Off unless this or the standard variables ask for it.";
-        log_format: LogFormat = one(one_of(LOG_FORMATS)), "text|json" = "text", "The form of the sidecar's own log, on standard error.";
+        log_format: LogFormat = one(variant), "text|json" = "text", "The form of the sidecar's own log, on standard error.";
     }
     "Proxy" => {
         upstream_ca: Option<PathBuf> = optional(path), "FILE", "PEM roots to trust for an HTTPS upstream, instead of the system's.";
-        upstream_protocol: UpstreamProtocol = one(one_of(PROTOCOLS)), "auto|http1|http2" = "auto", "Auto negotiates over TLS. In clear text it uses HTTP/1.1, and HTTP/2 for gRPC.";
+        upstream_protocol: UpstreamProtocol = one(variant), "auto|http1|http2" = "auto", "Auto negotiates over TLS. In clear text it uses HTTP/1.1, and HTTP/2 for gRPC.";
         host_header: HostHeader = one(host_header), "auto|upstream|client|HOST" = "auto", "The Host that the engine sees. Auto keeps the client's when both the listener and the engine are on loopback, and otherwise sends the upstream's.";
         forwarded_headers: bool = one(switch), "BOOL" = "false", "Add X-Forwarded-For, X-Forwarded-Host, X-Forwarded-Proto and Via.";
         tls_cert: Option<PathBuf> = optional(path), "FILE", "A PEM certificate chain, to serve clients over TLS.";
