@@ -34,14 +34,7 @@ pub fn assert_measured(exchange: &Exchange, api: Api) {
     assert_eq!(&figures.skips[..], &[][..]);
     assert_eq!(figures.time_to_first_token, ms(100));
     assert_near(figures.output_speed, 50.0);
-    assert_eq!(
-        observed
-            .outputs
-            .iter()
-            .map(|(_, output)| output.tokens)
-            .sum::<u64>(),
-        40
-    );
+    assert_eq!(observed.live_tokens(), 40);
     assert_eq!(exchange.clone().resplit(|| 1).observe(), observed);
 }
 
@@ -55,14 +48,7 @@ pub fn assert_tool_time_is_not_decoding(exchange: &Exchange, live_tokens: u64) {
         observed.figures.longest_gap.map(|gap| gap.as_secs_f64()),
         0.02,
     );
-    assert_eq!(
-        observed
-            .outputs
-            .iter()
-            .map(|(_, output)| output.tokens)
-            .sum::<u64>(),
-        live_tokens
-    );
+    assert_eq!(observed.live_tokens(), live_tokens);
 }
 
 fn request(path: &str, body: Value) -> Option<Request> {
