@@ -37,8 +37,8 @@ tests:
       - {series: 'toktach_step_expected_seconds_total{model="m",revision="calm",phase="prefill"}', values: 0+9x20}
       - {series: 'toktach_step_actual_seconds_total{model="m",revision="calm",phase="prefill"}', values: 0+10x20}
       - {series: 'toktach_step_index_threshold_ratio{revision="calm",phase="prefill"}', values: 0.97x20}
-      - {series: 'toktach_step_expected_seconds_total{model="m",revision="full",phase="decode"}', values: 0+1x20}
-      - {series: 'toktach_step_actual_seconds_total{model="m",revision="full",phase="decode"}', values: 0+1x20}
+      - {series: 'toktach_step_expected_seconds_total{model="m",revision="full",phase="decode"}', values: 0+0.5x20}
+      - {series: 'toktach_step_actual_seconds_total{model="m",revision="full",phase="decode"}', values: 0+0.5x20}
       - {series: 'toktach_step_index_threshold_ratio{revision="full",phase="decode"}', values: 0.97x20}
       - {series: 'toktach_step_expected_seconds_total{model="m",revision="full",phase="prefill"}', values: 0+40x20}
       - {series: 'toktach_step_actual_seconds_total{model="m",revision="full",phase="prefill"}', values: 0+50x20}
@@ -68,8 +68,8 @@ tests:
       - {series: 'toktach_step_expected_seconds_total{model="m",revision="wanders",phase="decode"}', values: 0+38x20}
       - {series: 'toktach_step_actual_seconds_total{model="m",revision="wanders",phase="decode"}', values: 0+40x20}
       - {series: 'toktach_step_index_threshold_ratio{revision="wanders",phase="decode"}', values: 0.93x20}
-      - {series: 'toktach_step_expected_seconds_total{model="m",revision="sparse",phase="decode"}', values: 0+0.5x20}
-      - {series: 'toktach_step_actual_seconds_total{model="m",revision="sparse",phase="decode"}', values: 0+1x20}
+      - {series: 'toktach_step_expected_seconds_total{model="m",revision="sparse",phase="decode"}', values: 0+0.25x20}
+      - {series: 'toktach_step_actual_seconds_total{model="m",revision="sparse",phase="decode"}', values: 0+0.5x20}
       - {series: 'toktach_step_index_threshold_ratio{revision="sparse",phase="decode"}', values: 0.97x20}
       - {series: 'toktach_step_expected_seconds_total{model="m",revision="dips",phase="decode"}', values: 0+40x5 220 240x13}
       - {series: 'toktach_step_actual_seconds_total{model="m",revision="dips",phase="decode"}', values: 0+40x5 240 280x13}
@@ -79,3 +79,16 @@ tests:
       - {eval_time: 10m, alertname: ToktachSlowerDecode}
       - {eval_time: 11m, alertname: ToktachSlowerDecode}
       - {eval_time: 20m, alertname: ToktachSlowerDecode}
+
+  - name: a second in each minute is enough for an index of decoding, but not of prefill
+    interval: 1m
+    input_series:
+      - {series: 'toktach_step_expected_seconds_total{model="m",phase="decode"}', values: 0+0.5x10}
+      - {series: 'toktach_step_actual_seconds_total{model="m",phase="decode"}', values: 0+1x10}
+      - {series: 'toktach_step_expected_seconds_total{model="m",phase="prefill"}', values: 0+0.5x10}
+      - {series: 'toktach_step_actual_seconds_total{model="m",phase="prefill"}', values: 0+1x10}
+    promql_expr_test:
+      - expr: revision:toktach_step_index:ratio
+        eval_time: 8m
+        exp_samples:
+          - {labels: 'revision:toktach_step_index:ratio{model="m",phase="decode"}', value: 0.5}
