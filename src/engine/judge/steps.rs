@@ -18,6 +18,8 @@ const LEAST_CELL_SHARE: f64 = 1.0 / 60.0;
 const LEAST_PREFILL_SHARE: f64 = 0.25;
 /// A step this many times too long, while a request waits, more likely read its prompt.
 const MISSED_PREFILL: f64 = 3.0;
+/// A decode index above this is more likely the profile's error than a faster engine.
+const FASTEST_DECODE: f64 = 1.015;
 const OUTLIER: f64 = 1.15;
 /// The fits are made again when the profile has grown by this factor.
 const REFIT_GROWTH: f64 = 1.002;
@@ -202,7 +204,8 @@ impl Judge {
             Ok(expected) => {
                 // Decoding that is slow makes mixed steps slow too, and is not held against prefill.
                 let decode_index = self.verdicts.latest_decode_index(&self.reading);
-                let decoding = run.decoding / decode_index.unwrap_or(1.0).clamp(0.1, 1.0);
+                let decoding =
+                    run.decoding / decode_index.unwrap_or(1.0).clamp(0.1, FASTEST_DECODE);
                 self.count(
                     model,
                     Phase::Prefill,

@@ -26,6 +26,8 @@ const NARROWEST_MARGIN: f64 = 0.03;
 /// That distance, in a healthy engine's standard deviations.
 const DEVIATIONS: f64 = 5.5;
 const WIDEST_MARGIN: f64 = 0.13;
+/// With no decode index, the wander of both phases falls on prefill, whose margin grows by this factor.
+const WITHOUT_DECODE: f64 = 1.3;
 /// Until the engine's own spread is known, it is taken to be this, with the weight of so many readings.
 const PRIOR_SPREAD: [(f64, f64); 3] = [(0.009, 60.0), (0.009, 60.0), (0.016, 15.0)];
 /// An index this far into the margin stops the learning, though it raises no alarm.
@@ -142,11 +144,13 @@ impl Verdicts {
             } else {
                 margin(profile, spread)
             };
-            if let (Phase::Prefill, Some(decode)) =
-                (phase, self.by_phase[Phase::Decode as usize].index)
-            {
-                // Steps that read a prompt also decode, and that part is only estimated.
-                margin += (1.0 - NARROWEST_MARGIN / 2.0 - decode).max(0.0) / 2.0;
+            // Steps that read a prompt also decode, and that part is only estimated.
+            match (phase, self.by_phase[Phase::Decode as usize].index) {
+                (Phase::Decode, _) => {}
+                (_, Some(decode)) => {
+                    margin += (1.0 - NARROWEST_MARGIN / 2.0 - decode).max(0.0) / 2.0
+                }
+                (_, None) => margin = (WITHOUT_DECODE * margin).min(WIDEST_MARGIN),
             }
             let verdict = &mut self.by_phase[phase as usize];
             let is_low = active && index.is_some_and(|index| index < 1.0 - margin);

@@ -16,7 +16,7 @@ pub(super) type Band = [u32; 3];
 /// Below this, a prompt's time is lost in that of the steps around it.
 const LEAST_TOKENS: f64 = 256.0;
 /// A cell has a level of its own. For its slopes, the pooled fit counts for as much as this many runs.
-const PRIOR_RUNS: f64 = 10.0;
+const PRIOR_RUNS: f64 = 3.0;
 const TILE: f64 = 256.0;
 const MOST_TILES: f64 = 17.0;
 const LEAST_RUNS: f64 = 5.0;
