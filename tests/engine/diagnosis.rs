@@ -95,6 +95,16 @@ fn with_few_requests_a_change_is_judged_over_more_minutes() {
 }
 
 #[test]
+fn a_quiet_start_does_not_make_the_usual_traffic_busier() {
+    let mut pool = Pool::new(Default::default());
+    pool.rate = 0.02;
+    pool.serve(3);
+    pool.rate = 0.7;
+    pool.serve(20);
+    assert_eq!(pool.replica.diagnosis().cause, Cause::Healthy);
+}
+
+#[test]
 fn a_queue_shows_as_waiting_and_not_as_prefill() {
     let parts = |rate: f64| {
         let mut pool = Pool::new(Default::default());

@@ -82,6 +82,20 @@ fn it_judges_within_five_minutes_of_steady_traffic_even_of_tool_calls() {
 }
 
 #[test]
+fn the_hidden_tokens_of_tool_calls_are_in_their_context() {
+    let mut pool = Pool::new(Mix {
+        input: 0.1,
+        output: 10.0,
+        ..Mix::default()
+    });
+    pool.rate = 0.4;
+    pool.serve(40);
+    pool.mix.tool_calls = 0.6;
+    pool.serve(2);
+    assert_within(0.005, pool.counted_index(Decode, 6), 1.0);
+}
+
+#[test]
 fn a_slowdown_is_named_by_its_phase_and_its_size() {
     for (phase, factor, slow) in [
         (Decode, 1.07, [true, false]),
