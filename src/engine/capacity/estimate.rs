@@ -12,10 +12,12 @@ const LEAST_REQUESTS: usize = 50;
 const MIX_WINDOWS: f64 = 2.5;
 const USEFUL_REQUESTS: usize = 400;
 const MOST_WINDOWS: f64 = 15.0;
-/// Bounds the work of a replay.
+/// These bound the work of a replay.
+const MOST_REQUESTS: usize = 2500;
 const MOST_OUTPUT_TOKENS: u64 = 600_000;
-/// A change of rate over more than twice this many requests is load, and not a burst.
+/// A change of rate over more than twice this many requests, and windows, is load and not a burst.
 const BURST_REQUESTS: usize = 150;
+const BURST_WINDOWS: f64 = 0.5;
 /// The smallest default of the engines that show their KV memory and not their batch limit.
 const USUAL_BATCH: u32 = 256;
 
@@ -115,15 +117,8 @@ fn scheduler(recent: &Recent, limits: Limits, fit: &StepFit) -> Result<Profile, 
 /// The requests to replay, and the rate at which they came.
 fn mix(recent: &Recent) -> Result<(Vec<Request>, f64), Unknown> {
     let windows_ago = |seen: &Seen| (recent.now - seen.arrived) / recent.window;
-    // Of those that came after one that is still open, only the short have ended.
-    let is_open = |seen: &Seen| seen.ended.is_none() && windows_ago(seen) < 1.0;
-    let settled = recent
-        .requests
-        .iter()
-        .position(is_open)
-        .unwrap_or(recent.requests.len());
     let (mut chosen, mut tokens) = (Vec::new(), 0);
-    for seen in recent.requests.range(..settled).rev() {
+    for seen in recent.requests.iter().rev().take(MOST_REQUESTS) {
         let windows = if chosen.len() < USEFUL_REQUESTS {
             MOST_WINDOWS
         } else {
@@ -146,31 +141,37 @@ fn mix(recent: &Recent) -> Result<(Vec<Request>, f64), Unknown> {
     if sizes.len() < LEAST_REQUESTS || span <= 0.0 {
         return Err(Unknown::TooLittleTraffic);
     }
+    let ended = chosen.iter().filter(|seen| seen.size.is_some());
+    let estimated: f64 = ended.map(|seen| f64::from(seen.estimated_input)).sum();
+    let scale = sizes.iter().map(|size| f64::from(size.input)).sum::<f64>() / estimated;
     let request = |(place, (seen, gap)): (usize, (&Seen, f64))| Request {
         gap,
-        size: seen.size.unwrap_or(sizes[place % sizes.len()]),
+        size: (seen.size).unwrap_or_else(|| {
+            sizes[place % sizes.len()].with_input(scale * f64::from(seen.estimated_input))
+        }),
         choices: seen.choices,
         streamed: seen.streamed,
     };
     let requests = chosen[1..]
         .iter()
-        .zip(steady_gaps(&chosen))
+        .zip(steady_gaps(&chosen, recent.window))
         .enumerate()
         .map(request);
     Ok((requests.collect(), chosen.len() as f64 / span))
 }
 
 /// The gaps between arrivals, with their bursts, but without idle spells and the day's rise and fall.
-fn steady_gaps(arrivals: &[Seen]) -> Vec<f64> {
+fn steady_gaps(arrivals: &[Seen], window: f64) -> Vec<f64> {
     let gap = |[before, next]: &[Seen; 2]| (next.arrived - before.arrived).max(1e-6);
     let mut gaps: Vec<f64> = arrivals.array_windows().map(gap).collect();
     let mut sorted = gaps.clone();
     sorted.sort_by(f64::total_cmp);
     let longest = 4.0 * sorted[sorted.len() * 97 / 100];
     gaps.iter_mut().for_each(|gap| *gap = gap.min(longest));
+    let in_burst_time = BURST_WINDOWS * window * gaps.len() as f64 / gaps.iter().sum::<f64>();
+    let reach = (in_burst_time as usize).clamp(BURST_REQUESTS, gaps.len().max(BURST_REQUESTS));
     let steady = |place: usize| {
-        let near =
-            &gaps[place.saturating_sub(BURST_REQUESTS)..gaps.len().min(place + BURST_REQUESTS)];
+        let near = &gaps[place.saturating_sub(reach)..gaps.len().min(place + reach)];
         gaps[place] * near.len() as f64 / near.iter().sum::<f64>()
     };
     let steady: Vec<f64> = (0..gaps.len()).map(steady).collect();

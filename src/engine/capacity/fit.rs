@@ -7,6 +7,7 @@ use crate::sim::{Chunk, StepTime};
 
 const LEAST_STEPS: f32 = 200.0;
 const LEAST_RUNS: usize = 15;
+const LEAST_LONG_STEPS: f64 = 50.0;
 /// A step this much longer than its decoding has read a prompt.
 const LONG: f64 = 1.15;
 /// A run is cut at the first token after this many steps.
@@ -79,7 +80,7 @@ impl StepFit {
             // Prompts that arrive in bunches make few runs, but long ones.
             let long_steps: f64 = runs.iter().map(|run| run.long_steps).sum();
             if runs.len() < LEAST_RUNS
-                && (runs.len() < LEAST_RUNS / 3 || long_steps < LEAST_STEPS.into())
+                && (runs.len() < LEAST_RUNS / 3 || long_steps < LEAST_LONG_STEPS)
             {
                 return Err(why_no_runs(recent));
             }

@@ -40,7 +40,8 @@ pub(super) struct Seen {
     pub ended: Option<f64>,
     pub streamed: bool,
     pub choices: u32,
-    /// A request that failed has none, though it was demand.
+    pub estimated_input: u32,
+    /// A request that is open or has failed has none, though it is demand.
     pub size: Option<Size>,
 }
 
@@ -50,6 +51,18 @@ pub(super) struct Size {
     pub cached: u32,
     /// Over all choices.
     pub output: u32,
+}
+
+impl Size {
+    /// A like request with another prompt, of which the same share is cached.
+    pub fn with_input(self, tokens: f64) -> Self {
+        let input = tokens.clamp(1.0, MOST_INPUT as f64);
+        Self {
+            input: input as u32,
+            cached: (input * f64::from(self.cached) / f64::from(self.input)) as u32,
+            ..self
+        }
+    }
 }
 
 /// Steps in a row with one batch size.
@@ -88,6 +101,7 @@ impl Recent {
                     ended: None,
                     streamed: arrival.streamed,
                     choices: arrival.choices.min(MOST_CHOICES),
+                    estimated_input: arrival.estimated_prompt_tokens.clamp(1, MOST_INPUT) as u32,
                     size: None,
                 };
                 push(&mut self.requests, seen, MOST_REQUESTS);
