@@ -39,8 +39,8 @@ struct Arguments {
     /// Play a day of a pool that scales on the shipped rule, for each trace and GPU, instead.
     #[arg(long)]
     pool: bool,
-    /// The method was tuned on seeds up to 200.
-    #[arg(long, default_value_t = 201)]
+    /// The method was tuned on seeds up to 300.
+    #[arg(long, default_value_t = 301)]
     seed: u64,
     /// Cargo passes this.
     #[arg(long, hide = true)]

@@ -8,6 +8,9 @@ use toktach::sim::Engine;
 use super::exchange::Ask;
 use super::replica::{Setup, job};
 
+/// Fewer requests are repeated, or an engine could absorb them all as one burst.
+const LEAST_IN_LAP: usize = 500;
+
 impl Setup {
     /// The highest rate at which 95% of these requests meet both targets, to within 1%. Each comes
     /// with the wait before it, in any unit.
@@ -34,8 +37,9 @@ impl Setup {
 
     /// They are played twice over, and judged from the middle of one lap to that of the next.
     pub fn good_share(&self, requests: &[(f64, Ask)], targets: SloTargets, rate: f64) -> f64 {
-        let count = requests.len();
-        let unit = count as f64 / rate / requests.iter().map(|request| request.0).sum::<f64>();
+        let count = LEAST_IN_LAP.next_multiple_of(requests.len());
+        let waits: f64 = requests.iter().map(|request| request.0).sum();
+        let unit = requests.len() as f64 / rate / waits;
         let mut engine = Engine::with_timing(self.limits, self.timing.clone(), 0);
         let mut arrivals = requests
             .iter()
