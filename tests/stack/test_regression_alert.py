@@ -121,10 +121,10 @@ def test_on_vllm_load_is_quiet_and_each_slowdown_fires_its_own_alert(tmp_path):
 @pytest.mark.full
 def test_on_dynamos_mocker_load_is_quiet(tmp_path):
     with (
-        Dynamo("--speedup-ratio", "0.5", "--num-gpu-blocks-override", "400", "--block-size", "64") as engine,
+        Dynamo("--num-gpu-blocks-override", "400", "--block-size", "64") as engine,
         Stack(tmp_path, engine.url) as stack,
         Traffic(stack.sidecar.url, USUAL) as traffic,
     ):
         assert "decode" in stack.stays_quiet(traffic, "usual load", USUAL, 14)
-        stack.stays_quiet(traffic, "tripled load", Load(7.5, answer=40), 10)
-        stack.stays_quiet(traffic, "a full KV cache", Load(4, answer=500), 10)
+        assert "decode" in stack.stays_quiet(traffic, "tripled load", Load(7.5, answer=40), 10)
+        assert "decode" in stack.stays_quiet(traffic, "a full KV cache", Load(1.7, answer=500), 26)
