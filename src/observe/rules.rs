@@ -38,6 +38,8 @@ pub struct Rules {
     pub(super) max_observed_bytes: usize,
     pub(super) event_budget: Budget,
     pub(super) text_budget: Budget,
+    /// The part of that for prompts that are still arriving, so that held uploads leave some to others.
+    pub(super) upload_budget: Budget,
 }
 
 impl Rules {
@@ -61,6 +63,7 @@ impl Rules {
             max_observed_bytes: limits.max_observed_bytes,
             event_budget: Budget::new(limits.total_event_bytes),
             text_budget: Budget::new(limits.total_text_bytes),
+            upload_budget: Budget::new(limits.max_observed_bytes.max(limits.total_text_bytes / 2)),
         }
     }
 

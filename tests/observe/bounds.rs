@@ -1,7 +1,7 @@
 //! Past a bound on observation, the skip is counted and the outcome stands.
 
 use serde_json::{Value, json};
-use toktach::observe::{CountSource, Limits, Outcome, PendingFigures, Rules, Skip};
+use toktach::observe::{CountSource, Limits, Observer, Outcome, PendingFigures, Rules, Skip};
 use toktach::tokenize::Tokenizers;
 
 use crate::exchange::{Exchange, O200K, delta, stream_of, usage};
@@ -58,6 +58,32 @@ fn an_oversized_prompt_still_names_its_model() {
     assert_eq!(figures.input, None);
     assert_eq!(figures.skips, vec![Skip::TooLarge]);
     assert_eq!(with(usage(1)).skips, []);
+}
+
+#[test]
+fn uploads_that_never_end_leave_room_for_other_text() {
+    let limits = Limits {
+        max_observed_bytes: 100_000,
+        total_text_bytes: 1_000_000,
+        ..Limits::default()
+    };
+    let tokenizers = Tokenizers::single(Some(O200K.clone()));
+    let rules = Rules::custom(tokenizers, CountSource::Engine, [].into(), limits);
+    let request = json!({"messages": [{"content": " tea".repeat(20_000)}]});
+    let reply = json!({"choices": [{"message": {"content": " tea".repeat(20_000)}}]});
+    let exchange = Exchange::whole_chat(request, reply).under(rules);
+    let held = |_| {
+        let route = exchange.rules.route(&exchange.path).unwrap();
+        let mut observer = Observer::new(route, exchange.rules.clone());
+        for piece in exchange.request[..60_000].chunks(1000) {
+            observer.request_bytes(piece);
+        }
+        observer
+    };
+    let _held: Vec<_> = (0..100).map(held).collect();
+    let figures = exchange.figures();
+    assert_eq!(figures.input.unwrap().tokens, 20_000);
+    assert_eq!(figures.output.unwrap().tokens, 20_000);
 }
 
 #[test]

@@ -13,7 +13,7 @@ pub(super) use echo::Echo;
 pub(super) use head::Head;
 pub(super) use prompt::Prompt;
 
-use super::budget::Buffer;
+use super::budget::{Buffer, Lease};
 use super::framing::{Decompressor, Expansion};
 use super::json::skimmer::{Skimmed, Skimmer};
 use super::{Rules, Skip};
@@ -44,6 +44,7 @@ struct Json {
     /// The body's size without its media.
     text_bytes: u64,
     kept: Buffer,
+    arriving: Lease,
     /// Set once the body has outgrown `kept`, which from then on holds only its head's fields.
     head_only: Option<Skimmer>,
 }
@@ -56,6 +57,7 @@ impl RequestReader {
                 without_media: Skimmer::new(|key, _| prompt::is_media(key)),
                 text_bytes: 0,
                 kept: rules.text_budget.buffer(rules.max_observed_bytes),
+                arriving: rules.upload_budget.lease(),
                 head_only: None,
             },
         }
@@ -118,7 +120,12 @@ impl Json {
         self.without_media.push(bytes, &mut |piece| {
             let Skimmed::Bytes(bytes) = piece else { return };
             self.text_bytes += bytes.len() as u64;
-            if self.head_only.is_none() && self.kept.push(bytes).is_err() {
+            let mut keep = || {
+                self.arriving.cover(self.kept.len())?;
+                self.kept.push(bytes)
+            };
+            if self.head_only.is_none() && keep().is_err() {
+                self.arriving = rules.upload_budget.lease();
                 let so_far =
                     std::mem::replace(&mut self.kept, rules.text_budget.buffer(MAX_HEAD_BYTES));
                 let skimmer = self
