@@ -3,6 +3,8 @@
 use std::error::Error;
 use std::iter;
 
+use itertools::Itertools;
+
 /// The innermost cause, which is the one that says what went wrong.
 pub fn root(error: &dyn Error) -> String {
     chain(error).last().unwrap_or(error).to_string()
@@ -10,10 +12,7 @@ pub fn root(error: &dyn Error) -> String {
 
 /// An error and its causes on one line.
 pub fn describe(error: &dyn Error) -> String {
-    chain(error)
-        .map(ToString::to_string)
-        .collect::<Vec<_>>()
-        .join(": ")
+    chain(error).join(": ")
 }
 
 fn chain(error: &dyn Error) -> impl Iterator<Item = &dyn Error> {

@@ -2,6 +2,7 @@
 
 use clap::{Arg, ArgAction, ArgMatches, FromArgMatches, Subcommand};
 use clap_complete::Shell;
+use itertools::Itertools;
 
 use super::config::{Kind, SETTINGS, Setting, Sources};
 use crate::tools::bench::BenchArgs;
@@ -122,11 +123,8 @@ fn flag(setting: &Setting) -> Arg {
 
 fn take_flags(matches: &ArgMatches, sources: &mut Sources) {
     for setting in SETTINGS {
-        if let Ok(Some(values)) = matches.try_get_many::<String>(setting.key) {
-            sources.set_flag(
-                setting.key,
-                values.map(String::as_str).collect::<Vec<_>>().join(","),
-            );
+        if let Ok(Some(mut values)) = matches.try_get_many::<String>(setting.key) {
+            sources.set_flag(setting.key, values.join(","));
         }
     }
 }

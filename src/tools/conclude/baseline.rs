@@ -1,6 +1,7 @@
 //! `--baseline`: compares a result with an earlier one, like for like.
 
 use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
 
 use super::args::ResultArgs;
 use crate::export::request_log::rounded;
@@ -86,9 +87,7 @@ impl Gate {
     pub fn output_tokens(&self) -> Option<u32> {
         let mut limits = (self.baseline.rows.iter())
             .map(|row| Some(row.subject.workload.as_ref()?.output_tokens));
-        limits
-            .next()?
-            .filter(|&first| limits.all(|limit| limit == Some(first)))
+        limits.all_equal_value().ok()?
     }
 
     /// A report takes its baseline's grouping.
@@ -435,14 +434,11 @@ fn differences(subject: &Subject, other: &Subject) -> Vec<String> {
         found.push(format!("model {}", other.model));
     }
     if subject.group != other.group {
-        let differing = other
-            .group
-            .iter()
-            .filter(|&(key, value)| subject.group.get(key) != Some(value));
+        let values = other.group.iter();
+        let differing = values.filter(|&(key, value)| subject.group.get(key) != Some(value));
         found.push(
             differing
-                .map(|(key, value)| format!("{key} {value}"))
-                .collect::<Vec<_>>()
+                .map(|(by, value)| format!("{by} {value}"))
                 .join(", "),
         );
     }

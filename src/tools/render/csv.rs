@@ -1,6 +1,7 @@
 //! One record per row, for a spreadsheet. Columns may be added at the end; none is renamed.
 
 use anyhow::Result;
+use itertools::Itertools;
 
 use super::prose::tally;
 use super::text::printable;
@@ -116,9 +117,5 @@ fn guarded(value: &str) -> String {
         let formula = start.starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
         format!("{}{part}", if formula { "'" } else { "" })
     };
-    printable(value)
-        .split(';')
-        .map(guard)
-        .collect::<Vec<_>>()
-        .join(";")
+    printable(value).split(';').map(guard).join(";")
 }

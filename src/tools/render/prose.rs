@@ -9,6 +9,8 @@ use crate::tools::result::{
     facts,
 };
 
+use itertools::Itertools;
+
 pub fn introduction(document: &Document) -> Vec<String> {
     let Document {
         toktach_version: version,
@@ -24,12 +26,8 @@ pub fn introduction(document: &Document) -> Vec<String> {
         }
     }];
     if !document.grouped_by.is_empty() {
-        let dimensions: Vec<_> = document
-            .grouped_by
-            .iter()
-            .map(ToString::to_string)
-            .collect();
-        lines.push(format!("Rows are by model, {}.", dimensions.join(", ")));
+        let dimensions = document.grouped_by.iter().join(", ");
+        lines.push(format!("Rows are by model, {dimensions}."));
     }
     for rows in by_name(&document.rows) {
         let subject = &rows[0].subject;
@@ -57,16 +55,16 @@ fn by_name(rows: &[Row]) -> impl Iterator<Item = &[Row]> {
 }
 
 fn counted_by(rows: &[Row]) -> Option<String> {
-    let mut counters = rows
+    let counters = rows
         .iter()
         .filter_map(|row| row.tokens_counted_by.as_deref());
-    let first = counters.next()?;
-    let alike = counters.all(|counter| counter == first);
-    Some(match if alike { first } else { "mixed" } {
-        "engine" => "the engine's token counts".into(),
-        "mixed" => "tokens counted partly by the engine and partly by a tokenizer".into(),
-        tokenizer => format!("tokens counted by {tokenizer}"),
-    })
+    Some(
+        match counters.dedup().at_most_one().unwrap_or(Some("mixed"))? {
+            "engine" => "the engine's token counts".into(),
+            "mixed" => "tokens counted partly by the engine and partly by a tokenizer".into(),
+            tokenizer => format!("tokens counted by {tokenizer}"),
+        },
+    )
 }
 
 pub fn definitions(document: &Document) -> Vec<String> {
@@ -142,11 +140,8 @@ where
     for (&reason, count) in counts.into_iter().flatten() {
         *totals.entry(reason).or_default() += count;
     }
-    let parts: Vec<_> = totals
-        .into_iter()
-        .map(|(reason, count)| format!("{count} {}", reason.into()))
-        .collect();
-    (!parts.is_empty()).then(|| parts.join(", "))
+    let part = |(&reason, count): (&K, &u64)| format!("{count} {}", reason.into());
+    (!totals.is_empty()).then(|| totals.iter().map(part).join(", "))
 }
 
 pub fn verdict(comparison: &Comparison) -> Vec<String> {

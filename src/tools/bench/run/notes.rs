@@ -9,6 +9,8 @@ use crate::tools::bench::workload::prompts::Prompts;
 use crate::tools::render::time;
 use crate::tools::result::{REQUIRED_GOODPUT, Row, Spread};
 
+use itertools::Itertools;
+
 /// Vocabularies differ, but not by this much on plain English.
 const SHORT_PROMPT: f64 = 0.7;
 const SHORT_OUTPUT: f64 = 0.9;
@@ -84,22 +86,16 @@ pub fn intention(plan: &Plan) -> String {
             humantime::format_duration(Duration::from_secs(time.as_secs_f64().ceil() as u64))
         }),
     );
-    let mut names: Vec<_> = cases
+    let names = cases
         .iter()
-        .map(|case| case.subject.name.as_str())
-        .collect();
-    names.dedup();
-    let (names, limit) = (
-        names.join(", "),
-        cases[0]
-            .subject
-            .workload
-            .as_ref()
-            .map_or(0, |workload| workload.output_tokens),
-    );
-    let shape = match cases[0].prompts.tokens() {
-        Some(_) => format!(" of up to {limit} output tokens"),
-        None => String::new(),
+        .map(|case| &case.subject.name)
+        .dedup()
+        .join(", ");
+    let shape = match &cases[0].subject.workload {
+        Some(workload) if workload.prompt_tokens.is_some() => {
+            format!(" of up to {} output tokens", workload.output_tokens)
+        }
+        _ => String::new(),
     };
     let what = match (time, cases[0].load) {
         (Some(time), _) if plan.find_rate => format!(
@@ -125,8 +121,10 @@ pub fn about(plan: &Plan, rows: &[Row]) -> Vec<String> {
     // A replay is meant to hit the cache.
     for (applies, text) in CHECKS.iter().chain((!replays).then_some(&CACHED)) {
         let rows = rows.iter().filter(|row| applies(row) == Some(true));
-        let mut names: Vec<_> = rows.map(|row| row.subject.name.as_str()).collect();
-        names.dedup();
+        let names = rows
+            .map(|row| row.subject.name.as_str())
+            .dedup()
+            .collect_vec();
         if !names.is_empty() {
             notes.push(format!("{}: {text}", names.join("; ")));
         }

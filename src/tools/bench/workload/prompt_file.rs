@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use itertools::Itertools;
 use serde_json::{Map, Value};
 
 use super::prompts::Prompt;
@@ -38,15 +39,10 @@ pub fn read(path: &Path, ignored: &[String]) -> Result<(Vec<Prompt>, Vec<String>
         &mut records,
     )?;
     let mut notes = Vec::new();
-    let fields: Vec<_> = records
-        .unsent_fields
-        .into_iter()
-        .take(NAMED_FIELDS)
-        .collect();
-    if !fields.is_empty() {
+    if !records.unsent_fields.is_empty() {
+        let fields = records.unsent_fields.iter().take(NAMED_FIELDS).join(", ");
         notes.push(format!(
-            "These fields of the prompt file were not sent: {}.",
-            fields.join(", ")
+            "These fields of the prompt file were not sent: {fields}."
         ));
     }
     if records.unasked > 0 {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use itertools::Itertools;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
@@ -160,12 +161,8 @@ impl Prompt {
 
     /// The chosen messages as one text.
     pub fn text(&self, chosen: impl Fn(&Message) -> bool) -> String {
-        let contents = self
-            .messages
-            .iter()
-            .filter(|message| chosen(message))
-            .map(|message| &*message.content);
-        contents.collect::<Vec<_>>().join("\n\n")
+        let chosen = self.messages.iter().filter(|message| chosen(message));
+        chosen.map(|message| &message.content).join("\n\n")
     }
 }
 

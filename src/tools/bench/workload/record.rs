@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail, ensure};
+use itertools::Itertools;
 use serde_json::{Map, Value};
 
 use super::prompts::{Message, Prompt};
@@ -260,14 +261,8 @@ fn take(record: &mut Map<String, Value>, names: &[&'static str]) -> Option<(&'st
 }
 
 fn names(fields: &Map<String, Value>) -> String {
-    let names: Vec<_> = fields
-        .keys()
-        .take(10)
-        .map(|name| format!("`{name}`"))
-        .collect();
-    if names.is_empty() {
-        "nothing".into()
-    } else {
-        names.join(", ")
+    if fields.is_empty() {
+        return "nothing".into();
     }
+    format!("`{}`", fields.keys().take(10).join("`, `"))
 }
