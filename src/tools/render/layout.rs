@@ -19,6 +19,12 @@ pub struct Table {
     pub rows: Vec<(Label, Vec<String>)>,
 }
 
+impl Table {
+    pub fn has_labels(&self) -> bool {
+        self.rows.iter().any(|(label, _)| !label.whole().is_empty())
+    }
+}
+
 /// What tells a row from the others, beyond its concurrency column. Either part may be empty.
 #[derive(Clone)]
 pub struct Label {

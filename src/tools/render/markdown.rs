@@ -3,6 +3,8 @@
 use super::layout::{Block, Table};
 use super::text::printable;
 
+use itertools::Itertools;
+
 pub fn render(blocks: &[Block]) -> String {
     let block = |block: &Block| match block {
         Block::Lines(lines) => lines
@@ -15,32 +17,22 @@ pub fn render(blocks: &[Block]) -> String {
 }
 
 fn render_table(table: &Table) -> String {
-    let labelled = table
-        .rows
-        .iter()
-        .any(|(label, _)| !label.whole().is_empty());
+    let labelled = table.has_labels();
     let line = |label: &str, cells: &[String]| {
-        let label = if labelled {
-            format!("| {label} ")
-        } else {
-            String::new()
-        };
-        format!("{label}| {} |\n", cells.join(" | "))
+        let label = labelled.then_some(label).into_iter();
+        format!(
+            "| {} |\n",
+            label.chain(cells.iter().map(String::as_str)).join(" | ")
+        )
     };
-    let headings: Vec<_> = table
-        .headings
-        .iter()
-        .map(|halves| halves.join(" ").trim().to_owned())
-        .collect();
+    let heading = |halves: &[&str; 2]| halves.join(" ").trim().to_owned();
+    let headings = table.headings.iter().map(heading).collect_vec();
     let mut text = format!("**{}**\n\n", table.title);
     text += &line("", &headings);
     text += &line(":--", &vec!["--:".to_owned(); headings.len()]);
-    text.extend(
-        table
-            .rows
-            .iter()
-            .map(|(label, cells)| line(&escape(&label.whole()), cells)),
-    );
+    for (label, cells) in &table.rows {
+        text += &line(&escape(&label.whole()), cells);
+    }
     text
 }
 

@@ -7,7 +7,7 @@ mod markup;
 use super::layout::{self, Block, Table};
 use super::prose;
 use crate::tools::result::Document;
-use markup::escape;
+use markup::{each_between, escape};
 
 const STYLE: &str = include_str!("style.css");
 
@@ -18,25 +18,11 @@ pub fn render(document: &Document) -> String {
         escape(&document.from)
     );
     let mut findings = prose::highest_rates(document);
-    findings.extend(
-        document
-            .comparison
-            .iter()
-            .filter_map(|comparison| prose::verdict(comparison).pop()),
-    );
-    let findings: String = findings
-        .iter()
-        .map(|finding| format!("<p class=finding>{}</p>\n", escape(finding)))
-        .collect();
-    let mut blocks = layout::blocks(document)
-        .into_iter()
-        .map(|block| match block {
-            Block::Lines(lines) => lines
-                .iter()
-                .map(|line| format!("<p>{}</p>\n", escape(line)))
-                .collect(),
-            Block::Table(table) => render_table(&table),
-        });
+    if let Some(comparison) = &document.comparison {
+        findings.extend(prose::verdict(comparison).pop());
+    }
+    let findings = each_between("<p class=finding>", &findings, "</p>\n");
+    let mut blocks = layout::blocks(document).into_iter().map(render_block);
     let introduction = blocks.next().unwrap_or_default();
     let rest: String = blocks
         .map(|block| format!("<section>\n{block}</section>\n"))
@@ -58,32 +44,25 @@ pub fn render(document: &Document) -> String {
     )
 }
 
+fn render_block(block: Block) -> String {
+    match block {
+        Block::Lines(lines) => each_between("<p>", &lines, "</p>\n"),
+        Block::Table(table) => render_table(&table),
+    }
+}
+
 fn render_table(table: &Table) -> String {
-    let labelled = table
-        .rows
-        .iter()
-        .any(|(label, _)| !label.whole().is_empty());
+    let labelled = table.has_labels();
     let row = |label: &str, tag: &str, cells: &[String]| {
         let label = labelled.then(|| format!("<th scope=row>{}", escape(label)));
-        let cells: String = cells
-            .iter()
-            .map(|cell| format!("<{tag}>{}", escape(cell)))
-            .collect();
+        let cells = each_between(tag, cells, "");
         format!("<tr>{}{cells}\n", label.unwrap_or_default())
     };
-    let headings: Vec<_> = table
-        .headings
-        .iter()
-        .map(|halves| halves.join(" "))
-        .collect();
-    let rows: String = table
-        .rows
-        .iter()
-        .map(|(label, cells)| row(&label.whole(), "td", cells))
-        .collect();
-    format!(
-        "<h2>{}</h2>\n<div class=table tabindex=0><table>\n{}{rows}</table></div>\n",
-        table.title,
-        row("", "th scope=col", &headings)
-    )
+    let headings = Vec::from_iter(table.headings.iter().map(|halves| halves.join(" ")));
+    let mut rows = row("", "<th scope=col>", &headings);
+    for (label, cells) in &table.rows {
+        rows += &row(&label.whole(), "<td>", cells);
+    }
+    let title = table.title;
+    format!("<h2>{title}</h2>\n<div class=table tabindex=0><table>\n{rows}</table></div>\n")
 }
