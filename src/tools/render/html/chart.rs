@@ -2,6 +2,9 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
+use itertools::Itertools;
+
+use super::markup::escape;
 use crate::tools::render::text::{percent, speed, time};
 
 /// As many as the style sheet has.
@@ -21,20 +24,20 @@ pub enum Unit {
     Time,
 }
 
-pub struct Chart {
+pub struct Chart<'a> {
     pub title: &'static str,
     pub across: (&'static str, Unit),
     pub unit: Unit,
     pub target: Option<f64>,
-    pub curves: Vec<Curve>,
+    pub curves: Vec<(&'a Line, Vec<Point>)>,
 }
 
-pub struct Curve {
+/// A curve's name and look, which are the same in every chart.
+pub struct Line {
     /// Already escaped.
     pub name: String,
-    pub colour: usize,
-    pub baseline: bool,
-    pub points: Vec<Point>,
+    /// Its classes in the style sheet.
+    class: String,
 }
 
 pub struct Point {
@@ -43,92 +46,54 @@ pub struct Point {
     pub range: Option<[f64; 2]>,
 }
 
-impl Chart {
+impl Chart<'_> {
     pub fn render(&self) -> String {
-        let points = || self.curves.iter().flat_map(|curve| &curve.points);
+        let points = || self.curves.iter().flat_map(|(_, points)| points);
         if points().next().is_none() {
             return String::new();
         }
         let (title, (label, across)) = (self.title, self.across);
         let x = Axis::over(points().map(|point| point.x), across, true, ACROSS);
         let heights = points().flat_map(|point| point.range.unwrap_or([point.y; 2]));
-        let y = Axis::over(
-            heights.chain(self.target),
-            self.unit,
-            self.unit == Unit::Seconds,
-            UP,
-        );
-        let level = |class: &str, value: f64| {
-            format!(
-                r#"<path class="{class}" d="M{} {:.1}H{}"/>"#,
-                ACROSS[0],
-                y.place(value),
-                ACROSS[1]
-            )
-        };
+        let is_wait = self.unit == Unit::Seconds;
+        let y = Axis::over(heights.chain(self.target), self.unit, is_wait, UP);
+        let [left, right] = ACROSS;
         let text = |class: &str, x: f64, y: f64, text: &str| {
             format!(r#"<text class="{class}" x="{x:.1}" y="{y:.1}">{text}</text>"#)
         };
+        // A line across the plot, and its caption.
+        let level = |value: f64, class: &str, (anchor, at): (&str, f64), caption: &str| {
+            let top = y.place(value);
+            let line = format!(r#"<path class="{class}" d="M{left} {top:.1}H{right}"/>"#);
+            [line, text(anchor, at, top + 4.0, caption)]
+        };
 
-        let mut parts = vec![text("middle", (ACROSS[0] + ACROSS[1]) / 2.0, 252.0, label)];
+        let mut parts = vec![text("middle", (left + right) / 2.0, 252.0, label)];
         for &tick in &y.ticks {
-            parts.extend([
-                level("grid", tick),
-                text(
-                    "end",
-                    ACROSS[0] - 10.0,
-                    y.place(tick) + 4.0,
-                    &self.unit.short(tick),
-                ),
-            ]);
+            let caption = self.unit.short(tick);
+            parts.extend(level(tick, "grid", ("end", left - 10.0), &caption));
         }
         let by_day = x.ticks.iter().all(|tick| tick % 86_400.0 == 0.0);
         for &tick in &x.ticks {
             let shown = across.short(tick);
-            let shown = match shown.split_once(' ') {
-                Some((day, hour)) => {
-                    if by_day {
-                        day
-                    } else {
-                        hour
-                    }
-                }
-                None => &shown,
-            };
+            let (day, hour) = shown.split_once(' ').unwrap_or((&shown, &shown));
+            let shown = if by_day { day } else { hour };
             parts.push(text("middle", x.place(tick), UP[0] + 20.0, shown));
         }
         if let Some(target) = self.target {
-            parts.extend([
-                level("target", target),
-                text("target", ACROSS[1] + 3.0, y.place(target) + 4.0, "SLO"),
-            ]);
+            parts.extend(level(target, "target", ("target", right + 3.0), "SLO"));
         }
-        for curve in self.curves.iter().rev() {
-            let path: Vec<_> = curve
-                .points
-                .iter()
-                .map(|point| format!("{:.1},{:.1}", x.place(point.x), y.place(point.y)))
-                .collect();
-            parts.push(format!(
-                r#"<g class="{}"><polyline points="{}"/>"#,
-                class(curve.colour, curve.baseline),
-                path.join(" ")
-            ));
-            for point in &curve.points {
+        for (Line { name, class }, points) in self.curves.iter().rev() {
+            let place = |point: &Point| format!("{:.1},{:.1}", x.place(point.x), y.place(point.y));
+            let path = points.iter().map(place).join(" ");
+            parts.push(format!(r#"<g class="{class}"><polyline points="{path}"/>"#));
+            for point in points {
                 let (left, top) = (x.place(point.x), y.place(point.y));
-                parts.extend(point.range.map(|[low, high]| {
-                    format!(
-                        r#"<path d="M{left:.1} {:.1}V{:.1}"/>"#,
-                        y.place(low),
-                        y.place(high)
-                    )
-                }));
-                let tip = format!(
-                    "{}: {} at {} ({label})",
-                    curve.name,
-                    self.unit.exact(point.y),
-                    across.short(point.x)
-                );
+                if let Some([low, high]) = point.range.map(|ends| ends.map(|end| y.place(end))) {
+                    parts.push(format!(r#"<path d="M{left:.1} {low:.1}V{high:.1}"/>"#));
+                }
+                let (figure, load) = (self.unit.exact(point.y), across.short(point.x));
+                let tip = format!("{name}: {figure} at {load} ({label})");
                 parts.push(format!(
                     r#"<circle cx="{left:.1}" cy="{top:.1}" r="3.5"><title>{tip}</title></circle>"#
                 ));
@@ -142,16 +107,25 @@ impl Chart {
     }
 }
 
-/// A sample of a curve, for the legend.
-pub fn swatch(colour: usize, baseline: bool) -> String {
-    format!(
-        r#"<svg class="{}" viewBox="0 0 32 10"><polyline points="0,5 32,5"/><circle cx="16" cy="5" r="3.5"/></svg>"#,
-        class(colour, baseline)
-    )
-}
+impl Line {
+    pub fn new(name: &str, colour: usize, baseline: bool) -> Self {
+        let (remark, style) = match baseline {
+            true => (" (baseline)", " baseline"),
+            false => ("", ""),
+        };
+        Self {
+            name: escape(name) + remark,
+            class: format!("curve c{colour}{style}"),
+        }
+    }
 
-fn class(colour: usize, baseline: bool) -> String {
-    format!("curve c{colour}{}", if baseline { " baseline" } else { "" })
+    /// Its entry in the legend, with a sample of its curves.
+    pub fn legend(&self) -> String {
+        let Self { name, class } = self;
+        format!(
+            r#"<li><svg class="{class}" viewBox="0 0 32 10"><polyline points="0,5 32,5"/><circle cx="16" cy="5" r="3.5"/></svg>{name}"#
+        )
+    }
 }
 
 impl Unit {
@@ -207,12 +181,8 @@ impl Axis {
                 .step_by(if high > low * 100.0 { 3 } else { 1 })
                 .collect();
             let first = marks.iter().rposition(|&mark| mark <= low).unwrap_or(0);
-            marks[first
-                ..=marks
-                    .iter()
-                    .position(|&mark| mark >= high)
-                    .unwrap_or(marks.len() - 1)]
-                .to_vec()
+            let last = marks.iter().position(|&mark| mark >= high);
+            marks[first..=last.unwrap_or(marks.len() - 1)].to_vec()
         } else {
             let (low, steps): (_, Vec<_>) = match unit {
                 Unit::Time => (

@@ -1,11 +1,13 @@
 //! Chooses what a result's charts show: which figures, against what, and in which lines.
 
+use std::cmp::Reverse;
 use std::time::UNIX_EPOCH;
 
-use super::chart::{COLOURS, Chart, Curve, Point, Unit, swatch};
-use super::markup::escape;
+use itertools::Itertools;
+
+use super::chart::{COLOURS, Chart, Line, Point, Unit};
 use crate::export::request_log::parse_time;
-use crate::tools::result::{Dimension, Document, REQUIRED_GOODPUT, Row};
+use crate::tools::result::{Dimension, Document, REQUIRED_GOODPUT, Row, Spread};
 
 /// What the rows are drawn against, in order of preference.
 #[derive(Clone, Copy, PartialEq)]
@@ -19,22 +21,19 @@ enum Load {
 /// A row's figure, and the range to draw around it.
 type Figure = fn(&Row) -> Option<(f64, Option<[f64; 2]>)>;
 
+fn with_range(spread: Option<Spread>) -> Option<(f64, Option<[f64; 2]>)> {
+    spread.map(|spread| (spread.median, Some([spread.p10, spread.p90])))
+}
+
 impl Load {
     fn of(self, row: &Row) -> Option<f64> {
         let workload = row.subject.workload.as_ref();
         match self {
             Self::Time => {
-                let (_, start) = row
-                    .subject
-                    .group
-                    .iter()
-                    .find(|(by, _)| matches!(by, Dimension::Time(_)))?;
-                Some(
-                    parse_time(start)?
-                        .duration_since(UNIX_EPOCH)
-                        .ok()?
-                        .as_secs_f64(),
-                )
+                let mut group = row.subject.group.iter();
+                let (_, start) = group.find(|(by, _)| matches!(by, Dimension::Time(_)))?;
+                let since_epoch = parse_time(start)?.duration_since(UNIX_EPOCH).ok()?;
+                Some(since_epoch.as_secs_f64())
             }
             Self::Rate => row.subject.rate(),
             Self::Concurrency => workload
@@ -51,13 +50,9 @@ impl Load {
         let known = [Self::Time, Self::Rate, Self::Concurrency]
             .into_iter()
             .find(|&load| values(load).next().is_some())?;
-        let varies = |&load: &Self| values(load).any(|value| Some(value) != values(load).next());
-        Some(
-            [known, Self::PromptLength]
-                .into_iter()
-                .find(varies)
-                .unwrap_or(known),
-        )
+        let varies = |load| !values(load).all_equal();
+        let by_length = !varies(known) && varies(Self::PromptLength);
+        Some(if by_length { Self::PromptLength } else { known })
     }
 
     fn axis(self) -> (&'static str, Unit) {
@@ -78,19 +73,11 @@ impl Load {
             )
         };
         let mut parts = vec![row.subject.name.clone()];
-        parts.extend(
-            row.subject
-                .group
-                .iter()
-                .filter(|(by, _)| !on_axis(by))
-                .map(|(_, value)| value.clone()),
-        );
-        parts.extend(
-            Self::PromptLength
-                .of(row)
-                .filter(|_| self != Self::PromptLength)
-                .map(|tokens| format!("prompt {tokens}")),
-        );
+        let group = row.subject.group.iter().filter(|(by, _)| !on_axis(by));
+        parts.extend(group.map(|(_, value)| value.clone()));
+        if self != Self::PromptLength {
+            parts.extend(Self::PromptLength.of(row).map(|n| format!("prompt {n}")));
+        }
         parts.join(", ")
     }
 }
@@ -99,65 +86,19 @@ pub fn render(document: &Document) -> String {
     let Some(load) = Load::choose(&document.rows) else {
         return String::new();
     };
-    let earlier = document
-        .comparison
-        .as_ref()
-        .map_or(&[][..], |comparison| &comparison.baseline_rows);
-    let (mut names, mut lines) = (Vec::new(), Vec::<(usize, bool, Vec<&Row>)>::new());
-    // The busiest lines get the colours.
-    let mut rows: Vec<_> = (document.rows.iter().map(|row| (false, row)))
-        .chain(earlier.iter().map(|row| (true, row)))
-        .collect();
-    rows.sort_by_key(|(baseline, row)| {
-        (
-            *baseline,
-            row.share.map(|_| std::cmp::Reverse(row.requests)),
-        )
-    });
-    for (baseline, row) in rows.into_iter().filter(|(_, row)| load.of(row).is_some()) {
-        let name = load.line(row);
-        let colour = names
-            .iter()
-            .position(|known| *known == name)
-            .unwrap_or_else(|| {
-                names.push(name);
-                names.len() - 1
-            });
-        match lines
-            .iter_mut()
-            .find(|line| (line.0, line.1) == (colour, baseline))
-        {
-            Some(line) => line.2.push(row),
-            None if colour < COLOURS => lines.push((colour, baseline, vec![row])),
-            None => {}
-        }
-    }
-    let name = |colour: usize, baseline| {
-        format!(
-            "{}{}",
-            escape(&names[colour]),
-            if baseline { " (baseline)" } else { "" }
-        )
-    };
-
+    let (lines, left_out) = lines(document, load);
     let slo = document.slo;
     let figures: [(_, _, Figure, _); 4] = [
         (
             "Tokens per second per request: median, p10 to p90",
             Unit::Number,
-            |row| {
-                row.output_tokens_per_second
-                    .map(|s| (s.median, Some([s.p10, s.p90])))
-            },
+            |row| with_range(row.output_tokens_per_second),
             slo.map(|slo| slo.output_tokens_per_second),
         ),
         (
             "Time to first token: median, p10 to p90",
             Unit::Seconds,
-            |row| {
-                row.time_to_first_token_seconds
-                    .map(|s| (s.median, Some([s.p10, s.p90])))
-            },
+            |row| with_range(row.time_to_first_token_seconds),
             slo.map(|slo| slo.time_to_first_token_seconds),
         ),
         (
@@ -175,19 +116,13 @@ pub fn render(document: &Document) -> String {
     ];
     let charts = figures.map(|(title, unit, figure, target)| {
         let point = |row: &&Row| {
-            figure(row)
-                .zip(load.of(row))
-                .map(|((y, range), x)| Point { x, y, range })
+            let ((y, range), x) = figure(row).zip(load.of(row))?;
+            Some(Point { x, y, range })
         };
-        let curves = lines.iter().map(|&(colour, baseline, ref rows)| {
+        let curves = lines.iter().map(|(line, rows)| {
             let mut points: Vec<_> = rows.iter().filter_map(point).collect();
             points.sort_by(|a, b| a.x.total_cmp(&b.x));
-            Curve {
-                name: name(colour, baseline),
-                colour,
-                baseline,
-                points,
-            }
+            (line, points)
         });
         Chart {
             title,
@@ -198,17 +133,36 @@ pub fn render(document: &Document) -> String {
         }
         .render()
     });
-    let mut legend: String = lines
-        .iter()
-        .map(|&(colour, baseline, _)| {
-            format!("<li>{}{}", swatch(colour, baseline), name(colour, baseline))
-        })
-        .collect();
-    if names.len() > COLOURS {
-        legend += &format!("<li>and {} more, in the tables only", names.len() - COLOURS);
+    let mut legend: String = lines.iter().map(|(line, _)| line.legend()).collect();
+    if left_out > 0 {
+        legend += &format!("<li>and {left_out} more, in the tables only");
     }
     format!(
         "<ul class=legend>{legend}</ul>\n<div class=charts>\n{}</div>\n",
         charts.concat()
     )
+}
+
+/// The lines with their rows, and how many names had no colour left. The busiest get the colours,
+/// and a baseline's line has that of its namesake.
+fn lines(document: &Document, load: Load) -> (Vec<(Line, Vec<&Row>)>, usize) {
+    let earlier = document.comparison.iter().flat_map(|it| &it.baseline_rows);
+    let rows = (document.rows.iter().map(|row| (false, row)))
+        .chain(earlier.map(|row| (true, row)))
+        .filter(|(_, row)| load.of(row).is_some())
+        .sorted_by_key(|(baseline, row)| (*baseline, row.share.map(|_| Reverse(row.requests))))
+        .map(|(baseline, row)| ((load.line(row), baseline), row))
+        .collect_vec();
+    let names = rows
+        .iter()
+        .map(|((name, _), _)| name)
+        .unique()
+        .collect_vec();
+    let line = |key @ (name, baseline): &(String, bool)| {
+        let colour = names.iter().take(COLOURS).position(|&it| it == name)?;
+        let own = rows.iter().filter(|it| it.0 == *key).map(|it| it.1);
+        Some((Line::new(name, colour, *baseline), own.collect()))
+    };
+    let lines = rows.iter().map(|(key, _)| key).unique().filter_map(line);
+    (lines.collect(), names.len().saturating_sub(COLOURS))
 }
