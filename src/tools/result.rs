@@ -295,16 +295,13 @@ pub struct Change {
 
 impl Document {
     pub fn new(source: Source, from: SystemTime, to: SystemTime, rows: Vec<Row>) -> Self {
-        let text = |time: SystemTime| {
-            humantime::format_rfc3339_seconds(time.max(SystemTime::UNIX_EPOCH)).to_string()
-        };
         Self {
             format: FORMAT.into(),
             version: VERSION,
             toktach_version: env!("CARGO_PKG_VERSION").into(),
             source,
-            from: text(from),
-            to: text(to),
+            from: timestamp(from),
+            to: timestamp(to),
             interrupted: false,
             mostly_unread: false,
             grouped_by: Vec::new(),
@@ -356,6 +353,11 @@ impl Subject {
         }
         parts.join(", ")
     }
+}
+
+/// RFC 3339, to the second.
+pub fn timestamp(time: SystemTime) -> String {
+    humantime::format_rfc3339_seconds(time.max(SystemTime::UNIX_EPOCH)).to_string()
 }
 
 /// What is known of a deployment, as a list for a sentence.

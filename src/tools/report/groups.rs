@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use crate::engine::Cell;
 use crate::export::request_log::{Line, rounded};
 use crate::metrics::{Deployment, OTHER_MODELS, SloTargets, UNKNOWN_MODEL, prompt_size};
-use crate::tools::result::{Dimension, Row, Share, Subject, facts};
+use crate::tools::result::{Dimension, Row, Share, Subject, facts, timestamp};
 use crate::tools::stats::{Accumulator, start_and_end};
 
 /// Clients choose model names and header values, so rows beyond this many share one.
@@ -231,9 +231,7 @@ impl Value {
     fn label(self) -> String {
         match self {
             Self::Text(text) => text,
-            Self::Period(start, _) => {
-                humantime::format_rfc3339_seconds(UNIX_EPOCH + start).to_string()
-            }
+            Self::Period(start, _) => timestamp(UNIX_EPOCH + start),
             Self::PromptSize(_, band) => band.into(),
             Self::Concurrency(cell) => {
                 let lowest = (1..).find(|&n| Cell::new(n, 0) == cell).unwrap_or(1);

@@ -24,7 +24,7 @@ use super::send::transport::Transport;
 use super::workload::load::{self, Load};
 use crate::observe::Outcome;
 use crate::tools::result::{
-    Arrivals, Document, HighestRate, REQUIRED_GOODPUT, Row, Source, Subject,
+    Arrivals, Document, HighestRate, REQUIRED_GOODPUT, Row, Source, Subject, timestamp,
 };
 use crate::tools::stats::{Accumulator, Distribution};
 use progress::Progress;
@@ -55,17 +55,8 @@ pub async fn run(
         () = pin!(stop) => true,
         () = runner.measure_all() => false,
     };
-    let Runner {
-        document:
-            Document {
-                mut rows,
-                mut notes,
-                highest_rates,
-                ..
-            },
-        open,
-        ..
-    } = runner;
+    let (mut document, open) = (runner.document, runner.open);
+    let (rows, notes) = (&mut document.rows, &mut document.notes);
 
     if let Some(open) = open.filter(|open| open.requests.requests() > 0) {
         let mut row = open.into_row();
@@ -81,13 +72,9 @@ pub async fn run(
     } else if rows.iter().all(|row| row.ok == 0) {
         bail!("no request succeeded");
     }
-    notes.extend(notes::about(&plan, &rows));
-    Ok(Document {
-        interrupted,
-        notes,
-        highest_rates,
-        ..Document::new(Source::Bench, started, SystemTime::now(), rows)
-    })
+    notes.extend(notes::about(&plan, rows));
+    (document.interrupted, document.to) = (interrupted, timestamp(SystemTime::now()));
+    Ok(document)
 }
 
 struct Runner<'a, T> {

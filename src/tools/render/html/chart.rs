@@ -6,6 +6,7 @@ use itertools::Itertools;
 
 use super::markup::escape;
 use crate::tools::render::text::{percent, speed, time};
+use crate::tools::result::timestamp;
 
 /// As many as the style sheet has.
 pub const COLOURS: usize = 8;
@@ -146,10 +147,8 @@ impl Unit {
             Self::Seconds => format!("{} s", plain(value)),
             Self::Share => format!("{}%", plain(value * 100.0)),
             Self::Time => {
-                let time = humantime::format_rfc3339_seconds(
-                    UNIX_EPOCH + Duration::from_secs(value.min(2.5e11) as u64),
-                );
-                time.to_string()[5..16].replace('T', " ")
+                let time = UNIX_EPOCH + Duration::from_secs(value.min(2.5e11) as u64);
+                timestamp(time)[5..16].replace('T', " ")
             }
         }
     }
