@@ -9,6 +9,8 @@ use crate::metrics::{Deployment, OTHER_MODELS, SloTargets, UNKNOWN_MODEL, prompt
 use crate::tools::result::{Dimension, Row, Share, Subject, facts, timestamp};
 use crate::tools::stats::{Accumulator, start_and_end};
 
+use itertools::Itertools;
+
 /// Clients choose model names and header values, so rows beyond this many share one.
 const MAX_ROWS: usize = 500;
 const MISSING: &str = "(none)";
@@ -18,6 +20,24 @@ struct Key {
     model: String,
     deployment: Deployment,
     values: Vec<Value>,
+}
+
+impl Key {
+    /// The facts are in its name only if they tell it from another deployment of its model.
+    fn into_subject(self, dimensions: &[Dimension], has_sibling: bool) -> Subject {
+        let facts = facts(&self.deployment);
+        let labels = self.values.into_iter().map(Value::label);
+        Subject {
+            name: match has_sibling && !facts.is_empty() {
+                true => format!("{} ({})", self.model, facts.join(", ")),
+                false => self.model.clone(),
+            },
+            model: self.model,
+            deployment: self.deployment,
+            group: dimensions.iter().cloned().zip(labels).collect(),
+            ..Subject::default()
+        }
+    }
 }
 
 /// A row's value in one dimension. Bands sort by their place, not their name.
@@ -95,12 +115,8 @@ impl Groups {
     }
 
     pub fn into_rows(self) -> Vec<Row> {
-        let mut deployments = BTreeMap::<String, Vec<Deployment>>::new();
-        for key in self.rows.keys() {
-            let seen = deployments.entry(key.model.clone()).or_default();
-            seen.push(key.deployment.clone());
-            seen.dedup();
-        }
+        let deployed = self.rows.keys().map(|key| (&key.model, &key.deployment));
+        let deployments = deployed.dedup().counts_by(|(model, _)| model.clone());
         // Requests of other sizes, or at another concurrency, ran in the same seconds, so a row's
         // own share of the output would pass for the engine's capacity.
         let slices_time = self
@@ -119,45 +135,16 @@ impl Groups {
             .unwrap_or_default();
 
         let mut rows = Vec::new();
-        for (
-            Key {
-                model,
-                deployment,
-                values,
-            },
-            accumulator,
-        ) in self.rows
-        {
-            let facts = facts(&deployment);
-            let name = if deployments[&model].len() > 1 && !facts.is_empty() {
-                format!("{model} ({})", facts.join(", "))
-            } else {
-                model.clone()
-            };
-            let time = values
-                .iter()
-                .fold(last - first, |time, value| match *value {
-                    Value::Period(start, length) => {
-                        time.min(last.min(start.saturating_add(length)) - first.max(start))
-                    }
-                    _ => time,
-                });
-            let group = self
-                .dimensions
-                .iter()
-                .cloned()
-                .zip(values.into_iter().map(Value::label))
-                .collect();
-            rows.push(accumulator.into_row_over(
-                time,
-                Subject {
-                    name,
-                    model,
-                    deployment,
-                    group,
-                    ..Subject::default()
-                },
-            ));
+        for (key, accumulator) in self.rows {
+            let mut time = last - first;
+            for value in &key.values {
+                if let Value::Period(start, length) = *value {
+                    time = time.min(last.min(start.saturating_add(length)) - first.max(start));
+                }
+            }
+            let has_sibling = deployments[&key.model] > 1;
+            let subject = key.into_subject(&self.dimensions, has_sibling);
+            rows.push(accumulator.into_row_over(time, subject));
         }
         if self.overflow.requests() > 0 {
             let subject = Subject {
@@ -177,22 +164,18 @@ impl Groups {
 }
 
 fn add_shares(rows: &mut [Row]) {
-    let counts = |row: &Row| {
-        [
-            row.requests,
-            row.input_tokens_total,
-            row.output_tokens_total,
-        ]
-        .map(|count| count as f64)
+    let share_of = |count: fn(&Row) -> u64| {
+        let total: f64 = rows.iter().map(|row| count(row) as f64).sum();
+        move |row: &Row| (total > 0.0).then(|| rounded(count(row) as f64 / total))
     };
-    let totals = [0, 1, 2].map(|at| rows.iter().map(|row| counts(row)[at]).sum::<f64>());
+    let requests = share_of(|row| row.requests);
+    let input_tokens = share_of(|row| row.input_tokens_total);
+    let output_tokens = share_of(|row| row.output_tokens_total);
     for row in rows {
-        let [requests, input_tokens, output_tokens] =
-            [0, 1, 2].map(|at| (totals[at] > 0.0).then(|| rounded(counts(row)[at] / totals[at])));
         row.share = Some(Share {
-            requests,
-            input_tokens,
-            output_tokens,
+            requests: requests(row),
+            input_tokens: input_tokens(row),
+            output_tokens: output_tokens(row),
         });
     }
 }
