@@ -154,7 +154,7 @@ impl<T: Transport> Runner<'_, T> {
             .begin(&format!("{name}, warming up"), Some(left.into()));
         while left > 0 {
             let mut prepared = self.client.prepare(requests, &case.prompts.get(0));
-            prepared.enough = self.plan.may_shorten.then_some(shorten::WARM_UP);
+            prepared.leave_after(self.plan.may_shorten.then_some(shorten::WARM_UP));
             let attempt = self.client.send(prepared, Instant::now()).await;
             let sample = self.client.sample(attempt, requests);
             if let Some(failure) = &sample.failure {

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use crate::tools::bench::endpoint::request::Requests;
-use crate::tools::bench::send::exchange::{Attempt, Client};
+use crate::tools::bench::send::exchange::{Attempt, Client, Prepared};
 use crate::tools::bench::send::transport::Transport;
 use crate::tools::bench::workload::prompts::{Prompt, Prompts};
 
@@ -41,6 +41,16 @@ pub struct Valve {
 }
 
 impl<T: Transport> Sender<T> {
+    /// Only an arrival has a time at which it is `due`.
+    async fn send(&self, prepared: Prepared, concurrency: u32, due: Option<Instant>) {
+        let now = Instant::now();
+        let finished = Finished {
+            attempt: self.client.send(prepared, due.unwrap_or(now)).await,
+            concurrency,
+            delay: due.map(|due| now - due),
+        };
+        self.finished.send(finished).await.ok();
+    }
     pub async fn clients(
         self,
         prompts: Prompts,
@@ -55,16 +65,7 @@ impl<T: Transport> Sender<T> {
                 for run in 0..runs.unwrap_or(u32::MAX) as usize {
                     let prompt = prompts.get(run * count as usize + number);
                     let prepared = sender.client.prepare(&sender.requests, &prompt);
-                    let attempt = sender.client.send(prepared, Instant::now()).await;
-                    sender
-                        .finished
-                        .send(Finished {
-                            attempt,
-                            concurrency: count,
-                            delay: None,
-                        })
-                        .await
-                        .ok();
+                    sender.send(prepared, count, None).await;
                     if time.is_some_and(|time| start.elapsed() >= time) {
                         break;
                     }
@@ -98,17 +99,7 @@ impl<T: Transport> Sender<T> {
                 let Some(concurrency) = valve.admit(max_open) else {
                     return;
                 };
-                let delay = Some(due.elapsed());
-                let attempt = sender.client.send(prepared, due).await;
-                sender
-                    .finished
-                    .send(Finished {
-                        attempt,
-                        concurrency,
-                        delay,
-                    })
-                    .await
-                    .ok();
+                sender.send(prepared, concurrency, Some(due)).await;
                 valve.open.fetch_sub(1, Relaxed);
             });
             while tasks.try_join_next().is_some() {}

@@ -34,18 +34,21 @@ pub struct Client<T> {
 pub struct Prepared {
     request: Request<Bytes>,
     observer: Observer,
-    limit: Option<u64>,
+    seen: Seen,
+}
+
+impl Prepared {
     /// Leave once the reply has been decoding for this long.
-    pub enough: Option<Duration>,
+    pub fn leave_after(&mut self, decoding: Option<Duration>) {
+        self.seen.enough = decoding;
+    }
 }
 
 /// A request that has ended, and may still need tokenizing.
 pub struct Attempt {
     pending: PendingFigures,
     due: Instant,
-    limit: Option<u64>,
     seen: Seen,
-    error: Option<String>,
 }
 
 pub struct Sample {
@@ -57,9 +60,12 @@ pub struct Sample {
     pub failure: Option<String>,
 }
 
-/// What is kept of a reply beside the observer's figures.
+/// What is kept of an exchange beside the observer's figures.
 #[derive(Default)]
 struct Seen {
+    /// The most tokens that the reply may have.
+    limit: Option<u64>,
+    error: Option<String>,
     gaps: Vec<Duration>,
     body: Excerpt,
     text_ended: bool,
@@ -102,54 +108,36 @@ impl<T: Transport> Client<T> {
             Arc::clone(&self.rules),
         );
         observer.request_bytes(request.body());
+        let seen = Seen {
+            limit: requests.limit(prompt),
+            ..Seen::default()
+        };
         Prepared {
             request,
             observer,
-            limit: requests.limit(prompt),
-            enough: None,
+            seen,
         }
     }
 
     /// Latencies count from `due`, so a request that is sent late does not hide its wait.
     pub async fn send(&self, prepared: Prepared, due: Instant) -> Attempt {
-        let Prepared {
-            request,
-            mut observer,
-            limit,
-            enough,
-        } = prepared;
+        let (request, mut observer, mut seen) =
+            (prepared.request, prepared.observer, prepared.seen);
         observer.request_end(due.into_std(), &mut |_| {});
-        let mut seen = Seen {
-            enough,
-            ..Seen::default()
-        };
         let replied = timeout(self.timeout, self.read(request, &mut observer, &mut seen)).await;
-        let (ending, ended, error) = match replied {
-            Ok(Ok((ending, ended))) => (ending, ended, None),
-            Ok(Err(error @ TransportError::Unreachable(_))) => {
-                (Ending::Unreachable, Instant::now(), Some(error.to_string()))
-            }
-            Ok(Err(error)) => (
-                Ending::UpstreamBroke,
-                Instant::now(),
-                Some(error.to_string()),
-            ),
-            Err(_) => {
-                let error = format!(
-                    "the reply took longer than --timeout {}",
-                    humantime::format_duration(self.timeout)
-                );
-                (Ending::UpstreamBroke, Instant::now(), Some(error))
-            }
+        let (ending, ended) = match replied {
+            Ok(Ok(end)) => end,
+            Ok(Err(TransportError::Unreachable(_))) => (Ending::Unreachable, Instant::now()),
+            Ok(Err(_)) | Err(_) => (Ending::UpstreamBroke, Instant::now()),
+        };
+        let limit = humantime::format_duration(self.timeout);
+        seen.error = match replied {
+            Ok(read) => read.err().map(|error| error.to_string()),
+            Err(_) => Some(format!("the reply took longer than --timeout {limit}")),
         };
         let pending = observer.finish(ending, ended.into_std(), &mut |event| seen.note(event));
-        Attempt {
-            pending: pending.expect("a request with a prompt is inference"),
-            due,
-            limit,
-            seen,
-            error,
-        }
+        let pending = pending.expect("a request with a prompt is inference");
+        Attempt { pending, due, seen }
     }
 
     /// Reads the reply until its body ends, or has nothing more to say.
@@ -197,13 +185,7 @@ impl<T: Transport> Client<T> {
     }
 
     pub fn sample(&self, attempt: Attempt, requests: &Requests) -> Sample {
-        let Attempt {
-            pending,
-            due,
-            limit,
-            seen,
-            error,
-        } = attempt;
+        let Attempt { pending, due, seen } = attempt;
         let figures = pending.into_figures();
         let mut line = Line::new(
             &figures,
@@ -215,10 +197,11 @@ impl<T: Transport> Client<T> {
         }
         let failure =
             (line.outcome != Outcome::Ok && seen.enough != Some(Duration::ZERO)).then(|| {
-                let cause = error.unwrap_or_else(|| describe(&line, &seen.body, &requests.secrets));
+                let described = || describe(&line, &seen.body, &requests.secrets);
+                let cause = seen.error.unwrap_or_else(described);
                 format!("POST {}: {cause}", requests.route.shown())
             });
-        let output_to_limit = (line.output_tokens.zip(limit))
+        let output_to_limit = (line.output_tokens.zip(seen.limit))
             .filter(|_| failure.is_none())
             .map(|(tokens, limit)| tokens as f64 / f64::from(line.choices) / limit as f64);
         Sample {
