@@ -39,24 +39,42 @@ fn limited_to(descriptors: usize, engine: &TcpListener) -> Sidecar {
     )
 }
 
+fn first_token() -> Vec<u8> {
+    [EVENTS.as_bytes(), &chunk(TOKEN)].concat()
+}
+
+fn last_event() -> Vec<u8> {
+    [&chunk(DONE), LAST_CHUNK.as_bytes()].concat()
+}
+
+async fn connect(sidecar: &Sidecar) -> Peer {
+    Peer::new(TcpStream::connect(sidecar.proxy).await.unwrap())
+}
+
+async fn accept(listener: &TcpListener) -> Peer {
+    Peer::new(soon("a request", listener.accept()).await.unwrap().0)
+}
+
+/// A client, and the engine that has read its request.
+async fn ask(sidecar: &Sidecar, engine: &TcpListener) -> (Peer, Peer) {
+    let mut client = connect(sidecar).await;
+    client.send(CHAT).await;
+    let mut engine = accept(engine).await;
+    engine.message().await;
+    (client, engine)
+}
+
 /// The client and the engine of a stream that has had one token.
 async fn open_stream(sidecar: &Sidecar, engine: &TcpListener) -> (Peer, Peer) {
-    let mut client = Peer::new(TcpStream::connect(sidecar.proxy).await.unwrap());
-    client.send(CHAT).await;
-    let mut engine = Peer::new(soon("a request", engine.accept()).await.unwrap().0);
-    engine.message().await;
-    engine
-        .send([EVENTS.as_bytes(), &chunk(TOKEN)].concat())
-        .await;
+    let (mut client, mut engine) = ask(sidecar, engine).await;
+    engine.send(first_token()).await;
     client.head().await;
     assert_eq!(client.chunk().await.unwrap(), TOKEN.as_bytes());
     (client, engine)
 }
 
 async fn finish((mut client, mut engine): (Peer, Peer)) {
-    engine
-        .send([&chunk(DONE), LAST_CHUNK.as_bytes()].concat())
-        .await;
+    engine.send(last_event()).await;
     assert_eq!(client.chunks().await, (DONE.into(), Some(vec![])));
 }
 
@@ -82,7 +100,7 @@ async fn sigterm_fails_readiness_finishes_streams_flushes_and_exits_zero() {
     assert_eq!(sidecar.admin_get("/healthz").0, 200);
     finish(stream).await;
 
-    let mut export = Peer::new(soon("an export", collector.accept()).await.unwrap().0);
+    let mut export = accept(&collector).await;
     let (_, body) = export.message().await;
     assert!(memchr::memmem::find(&body, b"gen_ai.server.request.duration").is_some());
     export
@@ -118,7 +136,7 @@ async fn a_second_signal_exits_at_once() {
 async fn health_and_readiness_do_not_depend_on_the_engine() {
     let (_held, address) = closed_port();
     let sidecar = Sidecar::start(&[&format!("--upstream={address}"), "--tokenizer=none"]);
-    let mut client = Peer::new(TcpStream::connect(sidecar.proxy).await.unwrap());
+    let mut client = connect(&sidecar).await;
     client.send(CHAT).await;
     assert_eq!(client.failure().await.0, 502);
     sidecar.wait_for_metric("toktach_requests_total", &["unreachable"], 1.0);
@@ -134,14 +152,13 @@ async fn running_out_of_descriptors_neither_ends_nor_spins_the_process() {
     let mut stream = open_stream(&sidecar, &engine).await;
 
     let began = Instant::now();
-    let crowd = join_all((0..60).map(|_| TcpStream::connect(sidecar.proxy))).await;
+    let crowd = join_all((0..60).map(|_| connect(&sidecar))).await;
     until("the warning", || sidecar.log().contains("cannot accept")).await;
     tokio::time::sleep(millis(300)).await;
     stream.1.send(chunk(TOKEN)).await;
     assert_eq!(stream.0.chunk().await.unwrap(), TOKEN.as_bytes());
     // Each is closed by the proxy in its turn, so that all are gone before the next request.
-    for socket in crowd {
-        let mut client = Peer::new(socket.unwrap());
+    for mut client in crowd {
         client.0.shutdown().await.unwrap();
         client.assert_closed().await;
     }

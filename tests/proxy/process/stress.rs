@@ -2,24 +2,9 @@
 
 use std::time::Duration;
 
-use futures_util::future::join_all;
-use tokio::io::AsyncWriteExt;
-use tokio::net::{TcpListener, TcpStream};
+use super::*;
 
-use super::{CHAT, DONE, EVENTS, TOKEN, finish, limited_to, open_stream, start};
-use crate::binary::{Sidecar, Signal};
-use crate::support::*;
-
-const SKIPPED: &str = "toktach_skipped_measurements_total";
 const DURATIONS: &str = "toktach_request_duration_seconds";
-
-async fn connect(sidecar: &Sidecar) -> Peer {
-    Peer::new(TcpStream::connect(sidecar.proxy).await.unwrap())
-}
-
-async fn accept(engine: &TcpListener) -> Peer {
-    Peer::new(soon("a request", engine.accept()).await.unwrap().0)
-}
 
 /// Unlike `wait_for_metric`, it lets the test's own clients run meanwhile.
 async fn metric_reaches(sidecar: &Sidecar, name: &str, labels: &[&str], value: f64) {
@@ -66,9 +51,7 @@ async fn the_wait_of_a_held_upload_is_in_its_time_to_first_token() {
         metric_reaches(&sidecar, "toktach_requests_in_flight", &[], 1.0).await;
         tokio::time::sleep(Duration::from_secs(1)).await;
         engine.message().await;
-        engine
-            .send([EVENTS.as_bytes(), &chunk(TOKEN)].concat())
-            .await;
+        engine.send(first_token()).await;
         engine
     };
     let ((), engine) = tokio::join!(client.send(large_request()), serve);
@@ -87,9 +70,7 @@ async fn a_connection_whose_reply_waited_through_a_pause_is_not_reused() {
     let (mut client, mut engine) = open_stream(&sidecar, &engine).await;
     sidecar.signal(Signal::STOP);
     tokio::time::sleep(millis(500)).await;
-    engine
-        .send([&chunk(DONE), LAST_CHUNK.as_bytes()].concat())
-        .await;
+    engine.send(last_event()).await;
     sidecar.signal(Signal::CONT);
     assert_eq!(client.chunks().await.0, DONE.as_bytes());
     engine.assert_closed().await;
@@ -100,10 +81,7 @@ async fn a_pause_of_the_sidecar_is_skipped_and_not_blamed_on_the_engine() {
     let engine = listen();
     let sidecar = start(&engine, &[]);
     let mut decoding = open_stream(&sidecar, &engine).await;
-    let mut waiting = connect(&sidecar).await;
-    waiting.send(CHAT).await;
-    let mut waiting = (waiting, accept(&engine).await);
-    waiting.1.message().await;
+    let mut waiting = ask(&sidecar, &engine).await;
     waiting.1.send(EVENTS).await;
     waiting.0.head().await;
 
@@ -115,16 +93,14 @@ async fn a_pause_of_the_sidecar_is_skipped_and_not_blamed_on_the_engine() {
     }
     sidecar.signal(Signal::CONT);
     for (mut client, mut engine) in [decoding, waiting] {
-        engine
-            .send([&chunk(DONE), LAST_CHUNK.as_bytes()].concat())
-            .await;
+        engine.send(last_event()).await;
         assert_eq!(
             client.chunks().await.0,
             (TOKEN.repeat(20) + DONE).as_bytes()
         );
     }
     sidecar.wait_for_metric("toktach_requests_total", &["\"ok\""], 2.0);
-    sidecar.wait_for_metric(SKIPPED, &["sidecar_paused"], 2.0);
+    sidecar.wait_for_skips("sidecar_paused", 2);
     assert_eq!(sidecar.metric("toktach_streamed_tokens_total", &[]), 41.0);
     for (histogram, samples) in [
         ("toktach_time_to_first_token_seconds", 1.0),
@@ -132,11 +108,8 @@ async fn a_pause_of_the_sidecar_is_skipped_and_not_blamed_on_the_engine() {
         ("toktach_output_tokens_per_second", 0.0),
         (DURATIONS, 0.0),
     ] {
-        assert_eq!(
-            sidecar.metric(&format!("{histogram}_count"), &[]),
-            samples,
-            "{histogram}"
-        );
+        let count = format!("{histogram}_count");
+        assert_eq!(sidecar.metric(&count, &[]), samples, "{histogram}");
     }
 }
 
@@ -164,7 +137,7 @@ async fn a_slow_clients_wait_is_not_the_requests_duration() {
     }
     // A whole reply was ready when the wait began. When a stream would have ended is unknown.
     sidecar.wait_for_metric("toktach_requests_total", &["\"ok\""], 2.0);
-    sidecar.wait_for_metric(SKIPPED, &["slow_client"], 1.0);
+    sidecar.wait_for_skips("slow_client", 1);
     assert!(sidecar.metric(&format!("{DURATIONS}_count"), &[]) <= 1.0);
     assert!(sidecar.metric(&format!("{DURATIONS}_sum"), &[]) < WAIT.as_secs_f64());
 }
