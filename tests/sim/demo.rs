@@ -1,12 +1,14 @@
 //! `toktach demo`, as a newcomer runs it.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
 use std::process::Stdio;
 
-use crate::support::{Sidecar, toktach, wait_for};
+use crate::support::{AssertText, Ran, Sidecar, ask, toktach, wait_for};
 
-const ANY_PORTS: [&str; 4] = ["--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"];
+/// Runs the demo to its end.
+fn run(flags: &[&str]) -> Ran {
+    let any_ports = ["--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"];
+    Ran::of(toktach().arg("demo").args(flags).args(any_ports))
+}
 
 fn start(arguments: &[&str]) -> Sidecar {
     Sidecar::spawn(toktach().args(arguments).stdout(Stdio::null()))
@@ -14,46 +16,27 @@ fn start(arguments: &[&str]) -> Sidecar {
 
 /// The status and body of the reply.
 fn post(demo: &Sidecar, path: &str, body: &str) -> (u16, String) {
-    let mut socket = TcpStream::connect(demo.proxy).unwrap();
-    let head = format!(
-        "POST {path} HTTP/1.0\r\nHost: localhost\r\nContent-Length: {}",
-        body.len()
-    );
-    socket
-        .write_all(format!("{head}\r\n\r\n{body}").as_bytes())
-        .unwrap();
-    let mut reply = String::new();
-    socket.read_to_string(&mut reply).unwrap();
-    (
-        reply[9..12].parse().unwrap(),
-        reply.split_once("\r\n\r\n").unwrap().1.into(),
-    )
+    let head = format!("POST {path} HTTP/1.0\r\nHost: localhost\r\nContent-Length");
+    ask(demo.proxy, &format!("{head}: {}\r\n\r\n{body}", body.len()))
 }
 
 #[test]
 fn it_says_what_is_simulated_and_where_to_look_then_ends_by_itself() {
-    let output = toktach()
-        .args(["demo", "--duration", "5s"])
-        .args(ANY_PORTS)
-        .output()
-        .unwrap();
-    let printed = String::from_utf8(output.stdout).unwrap();
-    assert!(output.status.success());
+    let ran = run(&["--duration", "5s"]);
+    ran.exited(0);
     for expected in [
         "are simulated",
         "/metrics",
         "curl -N http://127.0.0.1:",
         " tok/s",
     ] {
-        assert!(printed.contains(expected), "{printed}");
+        ran.out.assert_contains(expected);
     }
 }
 
 #[test]
 fn a_request_log_on_standard_output_has_it_to_itself() {
-    let arguments = ["demo", "--duration", "3", "--request-log", "-"];
-    let output = toktach().args(arguments).args(ANY_PORTS).output().unwrap();
-    let printed = String::from_utf8(output.stdout).unwrap();
+    let printed = run(&["--duration", "3", "--request-log", "-"]).out;
     assert!(
         printed.lines().count() > 0 && printed.lines().all(|line| line.starts_with('{')),
         "{printed}"
@@ -106,16 +89,9 @@ fn own_requests_are_answered_and_counted_in_every_dialect() {
         }
     }
     demo.wait_for_metric("toktach_requests_total", &[r#"outcome="ok""#], sent);
-    demo.wait_for_metric(
-        "toktach_output_tokens_total",
-        &[r#"count_source="engine""#],
-        sent * 20.0,
-    );
-    demo.wait_for_metric(
-        "toktach_input_tokens_total",
-        &[r#"count_source="engine""#],
-        sent * 3.0,
-    );
+    let by_engine = [r#"count_source="engine""#];
+    demo.wait_for_metric("toktach_output_tokens_total", &by_engine, sent * 20.0);
+    demo.wait_for_metric("toktach_input_tokens_total", &by_engine, sent * 3.0);
     assert_eq!(
         demo.metric("toktach_skipped_measurements_total", &["unreadable"]),
         0.0
@@ -128,15 +104,8 @@ fn own_requests_are_answered_and_counted_in_every_dialect() {
 #[test]
 fn a_bad_value_names_its_flag_and_range() {
     for value in ["0", "-1", "NaN", "fast"] {
-        let output = toktach()
-            .args(["demo", "--slowdown", value])
-            .output()
-            .unwrap();
-        let error = String::from_utf8(output.stderr).unwrap();
-        assert_eq!(output.status.code(), Some(2));
-        assert!(
-            error.contains("--slowdown") && error.contains("from 0.01 to 100"),
-            "{error}"
-        );
+        let ran = run(&["--slowdown", value]);
+        ran.exited(2).assert_contains("--slowdown");
+        ran.err.assert_contains("from 0.01 to 100");
     }
 }
