@@ -6,20 +6,17 @@ The replicas' counters are made up, and the clock is fifteen times faster. They 
 windows are divided to match, so each query reads as many samples as it does with scrapes 15 seconds apart.
 """
 
-import contextlib
 import functools
 import itertools
 import statistics
 import sys
 import tempfile
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from short_rules import shortened
 
-from harness.monitoring import Prometheus, scrape_config
+from harness.monitoring import Prometheus, exporter, scrape_config
 from harness.process import wait_until
 
 SPEED_UP = 15
@@ -30,7 +27,7 @@ OBJECTIVES = ("output_speed", "time_to_first_token", "all")
 
 
 @functools.lru_cache(maxsize=1)
-def page(second: int) -> bytes:
+def page(second: int) -> str:
     """The series that the rules read, with every cell busy."""
     lines = ['toktach_build_info{version="0"} 1', f'toktach_output_tokens_total{{model="m"}} {second * 50}']
     for concurrency, context in itertools.product(CONCURRENCY, CONTEXT_TOKENS):
@@ -42,27 +39,7 @@ def page(second: int) -> bytes:
     lines += [f'toktach_requests_total{{model="m",outcome="{outcome}"}} {second}' for outcome in OUTCOMES]
     for objective, met in itertools.product(OBJECTIVES, ("true", "false")):
         lines.append(f'toktach_slo_requests_total{{model="m",objective="{objective}",met="{met}"}} {second}')
-    return "".join(f"{line}\n" for line in lines).encode()
-
-
-class Replica(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-
-    def handle(self) -> None:
-        # Prometheus resets its connections as it stops.
-        with contextlib.suppress(ConnectionError):
-            super().handle()
-
-    def do_GET(self) -> None:
-        body = page(int(time.monotonic()))
-        self.send_response(200)
-        self.send_header("Content-Type", "text/plain; version=0.0.4")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *_: object) -> None:
-        """Keeps quiet."""
+    return "".join(f"{line}\n" for line in lines)
 
 
 def report(prometheus: Prometheus, replicas: int) -> None:
@@ -83,13 +60,11 @@ def report(prometheus: Prometheus, replicas: int) -> None:
 
 def main() -> None:
     replicas = int(sys.argv[1]) if len(sys.argv) > 1 else 200
-    with ThreadingHTTPServer(("127.0.0.1", 0), Replica) as server, tempfile.TemporaryDirectory() as folder:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    with exporter(lambda: page(int(time.monotonic()))) as address, tempfile.TemporaryDirectory() as folder:
         rules = Path(folder) / "rules.yml"
         rules.write_text(shortened(SPEED_UP))
         targets = [
-            {"targets": [f"127.0.0.1:{server.server_port}"], "labels": {"instance": str(n), "revision": str(n % 2)}}
-            for n in range(replicas)
+            {"targets": [address], "labels": {"instance": str(n), "revision": str(n % 2)}} for n in range(replicas)
         ]
         config = scrape_config(static_configs=targets) | {"rule_files": [str(rules)]}
         with Prometheus(Path(folder), config) as prometheus:

@@ -11,14 +11,13 @@ import json
 import re
 import struct
 import sys
-import threading
 import zlib
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote
 
 import pytest
 
 from harness import install
+from harness.server import LocalServer
 from harness.sidecar import Sidecar
 
 MODEL = "arn:aws:bedrock:eu-west-1:000000000000:inference-profile/eu.maker.model-v1:0"
@@ -47,37 +46,16 @@ STOP = event("messageStop", stopReason="max_tokens")
 USAGE = event("metadata", usage={"inputTokens": 9, "outputTokens": 20, "totalTokens": 29}, metrics={"latencyMs": 1})
 
 
-class Bedrock(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-
-    def do_POST(self):
-        body = self.rfile.read(int(self.headers["Content-Length"]))
-        if self.headers["Authorization"] != "Bearer api-key" and not self.is_signed(body):
-            self.send_response(403)
-            self.send_header("x-amzn-ErrorType", "InvalidSignatureException")
-            self.send_header("Content-Length", "0")
-            self.end_headers()
-            return
-        self.send_response(200)
-        self.send_header("Content-Type", "application/vnd.amazon.eventstream")
-        self.send_header("Transfer-Encoding", "chunked")
-        self.end_headers()
-        for data in [*self.server.messages, b""]:
-            self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
-
-    def is_signed(self, body):
-        fields = r"Credential=[^/]+/(\S+), SignedHeaders=(\S+), Signature=(\w+)"
-        scope, names, signature = re.search(fields, self.headers["Authorization"]).groups()
-        headers = "".join(f"{name}:{self.headers[name]}\n" for name in names.split(";"))
-        request = "\n".join(["POST", quote(self.path), "", headers, names, hashlib.sha256(body).hexdigest()])
-        signed = ["AWS4-HMAC-SHA256", self.headers["X-Amz-Date"], scope, hashlib.sha256(request.encode()).hexdigest()]
-        key = f"AWS4{SECRET}".encode()
-        for part in [*scope.split("/"), "\n".join(signed)]:
-            key = hmac.digest(key, part.encode(), "sha256")
-        return key.hex() == signature
-
-    def log_message(self, *_):
-        pass
+def is_signed(sent):
+    fields = r"Credential=[^/]+/(\S+), SignedHeaders=(\S+), Signature=(\w+)"
+    scope, names, signature = re.search(fields, sent.headers["Authorization"]).groups()
+    headers = "".join(f"{name}:{sent.headers[name]}\n" for name in names.split(";"))
+    request = "\n".join(["POST", quote(sent.path), "", headers, names, hashlib.sha256(sent.body).hexdigest()])
+    signed = ["AWS4-HMAC-SHA256", sent.headers["X-Amz-Date"], scope, hashlib.sha256(request.encode()).hexdigest()]
+    key = f"AWS4{SECRET}".encode()
+    for part in [*scope.split("/"), "\n".join(signed)]:
+        key = hmac.digest(key, part.encode(), "sha256")
+    return key.hex() == signature
 
 
 @pytest.fixture(scope="module")
@@ -91,12 +69,15 @@ def botocore():
 
 @pytest.fixture
 def bedrock():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Bedrock) as server:
-        server.url = f"http://127.0.0.1:{server.server_port}"
+    def answer(exchange):
+        if exchange.headers["Authorization"] == "Bearer api-key" or is_signed(exchange):
+            exchange.stream("application/vnd.amazon.eventstream", server.messages)
+        else:
+            exchange.reply(403, headers={"x-amzn-ErrorType": "InvalidSignatureException"})
+
+    with LocalServer(answer) as server:
         server.messages = [START, *[TOKEN] * 20, STOP, USAGE]
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
-        server.shutdown()
 
 
 @pytest.fixture

@@ -6,16 +6,15 @@ import re
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from short_rules import shortened
 
 from harness import REPOSITORY, install
-from harness.mock import chat, chat_stream
+from harness.mock import chat
 from harness.monitoring import Rotel, VictoriaMetrics, Vmalert
 from harness.process import free_port, run, wait_until
-from harness.server import Server, http
+from harness.server import LocalServer, Server, http
 from harness.sidecar import Sidecar
 
 PROTOCOLS = ["http", "grpc"]
@@ -182,23 +181,12 @@ def receiver(*replies):
     """Answers exports with each status and body in turn, and then with the last. Gives its URL and the bodies."""
     received = []
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = self.rfile.read(int(self.headers["Content-Length"]))
-            status, reply = replies[min(len(received), len(replies) - 1)]
-            self.send_response(status)
-            self.send_header("Content-Length", str(len(reply)))
-            self.end_headers()
-            self.wfile.write(reply)
-            received.append(body)
+    def answer(export):
+        received.append(export.body)
+        export.reply(*replies[min(len(received), len(replies)) - 1])
 
-        def log_message(self, *_):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}", received
-        server.shutdown()
+    with LocalServer(answer) as server:
+        yield server.url, received
 
 
 @pytest.mark.parametrize(
@@ -292,26 +280,6 @@ def test_otlp_alone_gives_the_rules_an_index_for_each_pool_and_revision(tmp_path
         assert has_all("instance:toktach_sidecar:up", "instance") == {("h100-a",), ("h100-b",), ("l4-a",)}
 
 
-@pytest.fixture
-def engine():
-    """Answers one stream, and keeps the `traceparent` of each request."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            self.rfile.read(int(self.headers["Content-Length"]))
-            server.traceparents.append(self.headers["traceparent"])
-            self.send_response(200)
-            self.send_header("Content-Type", "text/event-stream")
-            self.end_headers()
-            self.wfile.writelines(data for _, data in chat_stream()({}))
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.url, server.traceparents = f"http://127.0.0.1:{server.server_port}", []
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server
-        server.shutdown()
-
-
 def traced(sidecar, flags):
     request = {"model": "traced", "messages": [{"role": "user", "content": SECRET}], "stream": True}
     headers = {"traceparent": f"00-{TRACE_ID}-{CALLER_SPAN}-{flags}", "authorization": f"Bearer {SECRET}"}
@@ -319,15 +287,15 @@ def traced(sidecar, flags):
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_the_span_hangs_between_the_caller_and_the_engine(engine, protocol):
+def test_the_span_hangs_between_the_caller_and_the_engine(mock_engine, protocol):
     with Rotel(show="traces") as collector:
-        with exporting(engine, url_of(collector, protocol), protocol, env=TRACES) as sidecar:
+        with exporting(mock_engine, url_of(collector, protocol), protocol, env=TRACES) as sidecar:
             traced(sidecar, "00")
             traced(sidecar, "01")
             sidecar.settled(2)
         wait_until(lambda: "gen_ai.first_token" in collector.log(), "the span")
         log = collector.log()
-    unsampled, sampled = (header.split("-") for header in engine.traceparents)
+    unsampled, sampled = (header.split("-") for header in mock_engine.traceparents)
     assert (unsampled[1::2], sampled[1::2]) == ([TRACE_ID, "00"], [TRACE_ID, "01"])
     assert re.findall(r"Trace ID *: (\w+)", log) == [TRACE_ID]
     assert re.findall(r"Parent ID *: (\w+)", log) == [CALLER_SPAN]
@@ -338,10 +306,10 @@ def test_the_span_hangs_between_the_caller_and_the_engine(engine, protocol):
 
 
 @pytest.mark.parametrize("aggregation", ["explicit_bucket_histogram", "base2_exponential_bucket_histogram"])
-def test_a_histograms_exemplar_leads_to_the_span(engine, aggregation):
+def test_a_histograms_exemplar_leads_to_the_span(mock_engine, aggregation):
     variables = {"OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION": aggregation, **TRACES}
     with Rotel() as collector:
-        with exporting(engine, collector.grpc_url, "grpc", "--otlp-interval=1h", env=variables) as sidecar:
+        with exporting(mock_engine, collector.grpc_url, "grpc", "--otlp-interval=1h", env=variables) as sidecar:
             traced(sidecar, "01")
             sidecar.settled(1)
         wait_until(lambda: "gen_ai.server.request.duration" in collector.log(), "the export")
@@ -349,17 +317,20 @@ def test_a_histograms_exemplar_leads_to_the_span(engine, aggregation):
             each for each in collector.log().split("Metric #") if "toktach.time_to_first_token_seconds" in each
         ]
     assert TRACE_ID in metric
-    assert engine.traceparents[0].split("-")[2] in metric
+    assert mock_engine.traceparents[0].split("-")[2] in metric
 
 
-def test_without_traces_the_caller_s_header_passes_untouched(engine):
-    with Rotel(show="traces") as collector, exporting(engine, collector.http_url, "http") as sidecar:
+def test_without_traces_the_caller_s_header_passes_untouched(mock_engine):
+    with Rotel(show="traces") as collector, exporting(mock_engine, collector.http_url, "http") as sidecar:
         traced(sidecar, "01")
-    assert engine.traceparents[0] == f"00-{TRACE_ID}-{CALLER_SPAN}-01"
+    assert mock_engine.traceparents[0] == f"00-{TRACE_ID}-{CALLER_SPAN}-01"
 
 
-def test_the_sampler_variables_are_honoured(engine):
+def test_the_sampler_variables_are_honoured(mock_engine):
     variables = {"OTEL_TRACES_SAMPLER": "always_off", **TRACES}
-    with Rotel(show="traces") as collector, exporting(engine, collector.http_url, "http", env=variables) as sidecar:
+    with (
+        Rotel(show="traces") as collector,
+        exporting(mock_engine, collector.http_url, "http", env=variables) as sidecar,
+    ):
         traced(sidecar, "01")
-    assert engine.traceparents[0].endswith("-00")
+    assert mock_engine.traceparents[0].endswith("-00")

@@ -5,10 +5,9 @@ import json
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any, Self
+from typing import Any
 
-from harness.server import http
+from harness.server import Exchange, LocalServer, http
 
 Json = dict[str, Any]
 Write = tuple[float, bytes]
@@ -46,61 +45,31 @@ def chat_stream(
     return script
 
 
-class _Listener(ThreadingHTTPServer):
-    request_queue_size = 256
-    script: Script
-
-
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-    server: _Listener
-
-    def do_GET(self) -> None:
-        self.send_response(200)
-        self.send_header("Content-Length", "0")
-        self.end_headers()
-
-    def do_POST(self) -> None:
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        arrived = time.monotonic()
-        try:
-            self.send_response(200)
-            self.send_header("Content-Type", "text/event-stream")
-            self.send_header("Transfer-Encoding", "chunked")
-            self.end_headers()
-            for offset, data in self.server.script(request):
-                # Deadlines count from the arrival, so that late wake-ups do not add up.
-                time.sleep(max(0, arrived + offset - time.monotonic()))
-                self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
-            self.wfile.write(b"0\r\n\r\n")
-        except ConnectionError:
-            self.close_connection = True
-
-    def log_message(self, format: str, *args: object) -> None:
-        """Keeps the access log out of the tests' output."""
-
-
-class MockEngine:
-    """Answers every POST by its script, and every GET with 200. Use it in a `with` block."""
+class MockEngine(LocalServer):
+    """Answers every POST by its script, and every GET with 200. It keeps each POST's `traceparent`."""
 
     def __init__(self, script: Script | None = None) -> None:
-        self._listener = _Listener(("127.0.0.1", 0), _Handler)
+        super().__init__(self._answer)
         self.play(script or chat_stream())
-        self.address = f"127.0.0.1:{self._listener.server_port}"
-        self.url = f"http://{self.address}"
-        threading.Thread(target=self._listener.serve_forever, daemon=True).start()
+        self.traceparents: list[str] = []
 
     def play(self, script: Script) -> None:
         """Answers later requests by `script`."""
-        self._listener.script = script
+        self._script = script
 
-    def __enter__(self) -> Self:
-        return self
+    def _answer(self, exchange: Exchange) -> None:
+        if exchange.command == "GET":
+            return exchange.reply(200)
+        self.traceparents.append(exchange.headers["traceparent"])
+        request, arrived = json.loads(exchange.body), time.monotonic()
 
-    def __exit__(self, *_: object) -> None:
-        self._listener.shutdown()
-        self._listener.server_close()
+        def on_time() -> Iterator[bytes]:
+            for offset, data in self._script(request):
+                # Deadlines count from the arrival, so that late wake-ups do not add up.
+                time.sleep(max(0, arrived + offset - time.monotonic()))
+                yield data
+
+        exchange.stream("text/event-stream", on_time())
 
 
 def chat(url: str, model: str = "mock", prompt: str = "Hello", **more: object) -> bytes:

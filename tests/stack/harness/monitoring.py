@@ -3,9 +3,7 @@
 import contextlib
 import gzip
 import socket
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,7 +11,7 @@ import yaml
 
 from harness import install
 from harness.process import Process, free_port, run
-from harness.server import Server, http
+from harness.server import LocalServer, Server, http
 
 Major = Literal[2, 3]
 Series = tuple[dict[str, str], float]
@@ -69,21 +67,9 @@ def scrape_config(*targets: str, job: str = "toktach", interval: str = "1s", **m
 @contextlib.contextmanager
 def exporter(text: Callable[[], str]) -> Iterator[str]:
     """Answers each scrape with `text()`. Gives its address."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self) -> None:
-            self.send_response(200)
-            self.send_header("Content-Type", "text/plain; version=0.0.4")
-            self.end_headers()
-            self.wfile.write(text().encode())
-
-        def log_message(self, format: str, *args: object) -> None:
-            """Keeps the access log out of the tests' output."""
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"127.0.0.1:{server.server_port}"
-        server.shutdown()
+    headers = {"Content-Type": "text/plain; version=0.0.4"}
+    with LocalServer(lambda scrape: scrape.reply(200, text().encode(), headers)) as server:
+        yield server.address
 
 
 class _Store(Server):
