@@ -144,6 +144,13 @@ _WHERE = [
     ),
 ]
 
+
+def _lengths(title: str, about: str, histogram: str) -> Json:
+    ranks, generating = {"median": 0.5, "p95": 0.95}, 'operation!~"embeddings|rerank"'
+    queries = {name: OVER_TIME.quantile(rank, histogram, generating) for name, rank in ranks.items()}
+    return graph(title, about, NUMBER, queries)
+
+
 _LOAD = [
     graph(
         "Open requests per replica",
@@ -154,23 +161,15 @@ _LOAD = [
             for name, function in (("mean", "avg"), ("busiest", "max"))
         },
     ),
-    graph(
+    _lengths(
         "Prompt length, in tokens",
         "Longer prompts take longer to read, and slow every token that follows. Embeddings are left out.",
-        NUMBER,
-        {
-            name: OVER_TIME.quantile(rank, "request_input_tokens", 'operation!~"embeddings|rerank"')
-            for name, rank in (("median", 0.5), ("p95", 0.95))
-        },
+        "request_input_tokens",
     ),
-    graph(
+    _lengths(
         "Reply length, in tokens",
         "Longer replies hold their place in the batch for longer. Reasoning is included.",
-        NUMBER,
-        {
-            name: OVER_TIME.quantile(rank, "request_output_tokens", 'operation!~"embeddings|rerank"')
-            for name, rank in (("median", 0.5), ("p95", 0.95))
-        },
+        "request_output_tokens",
     ),
 ]
 

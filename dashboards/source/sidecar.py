@@ -1,7 +1,7 @@
 """What does toktach cost, and how far can its figures be trusted?"""
 
 from layout import dashboard
-from panels import NUMBER, SHARE, Column, graph, stat, table
+from panels import NUMBER, SHARE, Column, Json, graph, stat, table
 from promql import OVER_TIME, SIDECARS, Traffic, of_sidecars, selector
 
 _PROCESS = Traffic(matchers=SIDECARS)
@@ -17,11 +17,9 @@ def _mean_and_highest(vector: str) -> dict[str, str]:
     return {"mean": f"avg({vector})", "highest": f"max({vector})"}
 
 
-def _how_many_at_zero(vector: str) -> str:
-    return f"sum(({vector}) == bool 0)"
+def _how_many_at_zero(title: str, about: str, vector: str) -> Json:
+    return stat(title, about, NUMBER, f"sum(({vector}) == bool 0)", [(0, "green"), (1, "red")], absent="unknown")
 
-
-_NONE_IS_GOOD = [(0, "green"), (1, "red")]
 
 _STATE = [
     stat(
@@ -31,29 +29,20 @@ _STATE = [
         f"count({selector('build_info', SIDECARS)})",
         absent="none",
     ),
-    stat(
+    _how_many_at_zero(
         "Sidecars down",
         "Targets that were a sidecar in the last 15 minutes and did not answer their last scrape.",
-        NUMBER,
-        _how_many_at_zero(_gauge("up")),
-        _NONE_IS_GOOD,
-        absent="unknown",
+        _gauge("up"),
     ),
-    stat(
+    _how_many_at_zero(
         "Not measuring",
         "Sidecars whose `measure` setting is off. Their traffic flows, and is in no figure.",
-        NUMBER,
-        _how_many_at_zero(selector("measurement_enabled", SIDECARS)),
-        _NONE_IS_GOOD,
-        absent="unknown",
+        selector("measurement_enabled", SIDECARS),
     ),
-    stat(
+    _how_many_at_zero(
         "Failed reloads",
         "Sidecars that refused their changed configuration file and keep the last good settings. Their logs say why.",
-        NUMBER,
-        _how_many_at_zero(selector("config_last_reload_successful", SIDECARS)),
-        _NONE_IS_GOOD,
-        absent="unknown",
+        selector("config_last_reload_successful", SIDECARS),
     ),
     table(
         "Versions",
