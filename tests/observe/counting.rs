@@ -69,11 +69,8 @@ fn each_choice_and_field_is_joined_on_its_own() {
         (0, call("thing")),
         (0, json!({"content": "where"})),
     ];
-    let exchange = fragments
-        .into_iter()
-        .fold(Exchange::chat(), |exchange, (choice, fields)| {
-            exchange.then(delta(choice, fields))
-        });
+    let events = fragments.map(|(choice, fields)| delta(choice, fields));
+    let exchange = Exchange::chat().then_all(events);
     let figures = exchange.finish("stop", Value::Null).figures();
     let expected = ["international", "understand", "somewhere", "everything"].map(whole_text_count);
     assert_eq!(figures.output.unwrap().tokens, expected.iter().sum::<u64>());

@@ -137,7 +137,7 @@ fn one_usage_beside_the_last_choice_covers_them_all() {
         finish(0, "stop"),
         last,
     ];
-    let exchange = events.into_iter().fold(Exchange::chat(), Exchange::then);
+    let exchange = Exchange::chat().then_all(events);
     assert_eq!(counts(&exchange), (9, 7));
 }
 
@@ -155,11 +155,8 @@ fn sglang_streams_either_everything_so_far_or_increments() {
         [" hot", " hot green", " hot green tea"],
         [" hot", " green", " tea"],
     ] {
-        let exchange = texts
-            .into_iter()
-            .fold(Exchange::stream("/generate"), |exchange, text| {
-                exchange.then(json!({"text": text}))
-            });
+        let events = texts.map(|text| json!({"text": text}));
+        let exchange = Exchange::stream("/generate").then_all(events);
         assert_eq!(exchange.figures().output.unwrap().tokens, 3);
     }
 }

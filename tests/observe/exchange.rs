@@ -115,6 +115,10 @@ impl Exchange {
         self.event(at, data)
     }
 
+    pub fn then_all(self, events: impl IntoIterator<Item = Value>) -> Self {
+        events.into_iter().fold(self, Self::then)
+    }
+
     /// Chat chunks of this text, the first at `start` and the rest `gap` apart.
     pub fn chunks(self, count: usize, text: &str, start: f64, gap: f64) -> Self {
         self.events(count, delta(0, json!({"content": text})), start, gap)

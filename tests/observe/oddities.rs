@@ -125,14 +125,8 @@ fn time_in_which_the_server_runs_a_tool_is_no_gap_speed_or_stall() {
     for (wire, start, end) in server_tools() {
         // With and without the tokens of the call in the count.
         for count in [80, 95] {
-            let started = start
-                .iter()
-                .cloned()
-                .fold(wire.start().paced(wire.tokens(40)), Exchange::then);
-            let ended = end
-                .iter()
-                .cloned()
-                .fold(started.read(2380.0, ": ping\n\n"), Exchange::then);
+            let started = wire.sent(40).then_all(start.clone());
+            let ended = started.read(2380.0, ": ping\n\n").then_all(end.clone());
             let exchange = wire.close(ended.paced(wire.tokens(40)), count);
             assert_steady(&exchange, 80, 78);
             assert_eq!(
@@ -150,11 +144,7 @@ fn a_call_to_a_server_tool_is_output_and_its_run_is_not_decoding() {
     let input = json!({"type": "content_block_delta", "index": 1, "delta": {"partial_json": "{}"}});
     let text =
         json!({"type": "content_block_start", "index": 2, "content_block": {"type": "text"}});
-    let called = ANTHROPIC
-        .start()
-        .paced(ANTHROPIC.tokens(40))
-        .after(200.0, start)
-        .after(20.0, input);
+    let called = ANTHROPIC.sent(40).after(200.0, start).after(20.0, input);
     let exchange = called.after(1500.0, text).paced(ANTHROPIC.tokens(40));
     assert_steady(&ANTHROPIC.close(exchange, 100), 82, 78);
 }
@@ -216,10 +206,7 @@ fn a_message_after_the_deltas_is_not_new_output() {
         json!({"index": 0, "delta": {}, "message": {"content": all}}),
         json!({"index": 0, "text": all}),
     ] {
-        let exchange = CHAT
-            .start()
-            .paced(CHAT.tokens(30))
-            .after(20.0, json!({"choices": [choice]}));
+        let exchange = CHAT.sent(30).after(20.0, json!({"choices": [choice]}));
         let exchange = exchange.finish("stop", Value::Null);
         assert_steady(&exchange, 30, 29);
         assert_eq!(exchange.figures().output.unwrap().tokens, 30);
@@ -237,7 +224,7 @@ fn a_message_after_the_deltas_is_not_new_output() {
 fn text_that_is_sent_again_counts_once_in_every_api() {
     for wire in wire::ALL {
         let so_far = |count| (wire.text)(&words(count).collect::<String>());
-        let again_at_the_end = wire.start().paced(wire.tokens(30)).after(20.0, so_far(30));
+        let again_at_the_end = wire.sent(30).after(20.0, so_far(30));
         let always_everything = wire.start().paced((1..=30).map(so_far));
         for exchange in [again_at_the_end, always_everything] {
             let mut exchange = wire.close(exchange, 30);
@@ -320,7 +307,7 @@ fn sound_and_images_among_the_text_are_not_tokens() {
         (wire, event)
     });
     for (wire, event) in media.into_iter().chain(as_text) {
-        let exchange = wire.start().paced(wire.tokens(30)).paced(vec![event; 4]);
+        let exchange = wire.sent(30).paced(vec![event; 4]);
         assert_steady(&wire.close(exchange, 30), 30, 29);
     }
 }
@@ -489,9 +476,9 @@ fn fields_that_are_not_output_cost_no_figure() {
 
 #[test]
 fn counts_under_another_name_are_the_engines() {
-    let chat = |usage| CHAT.start().paced(CHAT.tokens(20)).finish("length", usage);
+    let chat = |usage| CHAT.sent(20).finish("length", usage);
     let chat_names = json!({"prompt_tokens": 700, "completion_tokens": 20, "prompt_tokens_details": {"cached_tokens": 600}});
-    let end = |wire: Wire, event| wire.start().paced(wire.tokens(20)).then(event);
+    let end = |wire: Wire, event| wire.sent(20).then(event);
     for (exchange, cached) in [
         (
             chat(json!({"input_tokens": 700, "output_tokens": 20})),
@@ -558,7 +545,7 @@ fn counts_under_another_name_are_the_engines() {
 #[test]
 fn ollamas_cached_tokens_are_not_in_its_prompt_speed() {
     let end = json!({"done": true, "prompt_eval_count": 2000, "prompt_eval_cached_count": 1950, "prompt_eval_duration": 1e8, "eval_count": 20});
-    let figures = OLLAMA.start().paced(OLLAMA.tokens(20)).then(end).figures();
+    let figures = OLLAMA.sent(20).then(end).figures();
     assert_eq!(figures.cached_input_tokens, Some(1950));
     assert_near(figures.engine.prompt_speed, 500.0);
     assert_near(figures.prompt_speed, 500.0);
@@ -589,10 +576,7 @@ fn a_finish_reason_that_more_output_follows_is_not_the_end() {
     let thoughts = words(20).map(|word| with("finish_reason", "stop", "choices", reasoning(&word)));
     let unfinished = CHAT.start().paced(thoughts).paced(CHAT.tokens(20));
     assert_eq!(unfinished.figures().outcome, Outcome::Truncated);
-    let left = Exchange {
-        ending: Ending::ClientLeft,
-        ..unfinished
-    };
+    let left = unfinished.ending(Ending::ClientLeft);
     assert_eq!(left.figures().outcome, Outcome::ClientAbort);
 }
 
@@ -606,10 +590,7 @@ fn a_finish_reason_that_names_a_failure_is_one_in_every_api() {
             ("TIMEOUT", Outcome::UpstreamError),
             ("content_filter", Outcome::Ok),
         ] {
-            let exchange = wire
-                .start()
-                .paced(wire.tokens(20))
-                .paced((wire.end)(reason, 20));
+            let exchange = wire.sent(20).paced((wire.end)(reason, 20));
             let figures = exchange.read(900.0, "data: [DONE]\n\n").figures();
             assert_eq!(figures.outcome, outcome, "{} {reason}", wire.path);
         }
@@ -624,11 +605,7 @@ fn responses_may_end_as_the_realtime_api_does() {
         ("response.cancelled", "cancelled", Outcome::UpstreamError),
     ] {
         let end = json!({"type": kind, "response": {"status": status, "usage": {"input_tokens": 9, "output_tokens": 21}}});
-        let figures = RESPONSES
-            .start()
-            .paced(RESPONSES.tokens(20))
-            .then(end)
-            .figures();
+        let figures = RESPONSES.sent(20).then(end).figures();
         assert_eq!(figures.outcome, outcome);
         assert_eq!(figures.output.unwrap().tokens, 21);
     }
@@ -713,14 +690,7 @@ fn a_clients_error_inside_a_stream_is_rejected() {
         assert_eq!(figures.input.is_some(), outcome == failed, "{event}");
     }
     let crash = json!({"error": {"message": "the engine is dead", "code": 400}});
-    assert_eq!(
-        CHAT.start()
-            .paced(CHAT.tokens(3))
-            .then(crash)
-            .figures()
-            .outcome,
-        failed
-    );
+    assert_eq!(CHAT.sent(3).then(crash).figures().outcome, failed);
 }
 
 #[test]
@@ -766,11 +736,8 @@ fn choices_are_what_the_reply_shows() {
         let exchange = steps.fold(exchange, |exchange: Exchange, (n, event)| {
             exchange.after(if n == 0 { 20.0 } else { spacing }, event)
         });
-        indices
-            .iter()
-            .map(|&index| finish(index, "length"))
-            .fold(exchange, Exchange::then)
-            .figures()
+        let ends = indices.iter().map(|&index| finish(index, "length"));
+        exchange.then_all(ends).figures()
     };
     let unasked = in_steps(asking_for(1), &[0, 1, 2, 3], 0.0);
     assert_eq!(unasked.request.choices, 4);
@@ -789,13 +756,9 @@ fn choices_are_what_the_reply_shows() {
 fn a_reply_ends_at_its_terminator_though_its_body_stays_open() {
     let stop = json!({"type": "message_stop"});
     for exchange in [
-        CHAT.start()
-            .paced(CHAT.tokens(20))
-            .finish("length", usage(20)),
-        ANTHROPIC
-            .close(ANTHROPIC.start().paced(ANTHROPIC.tokens(20)), 20)
-            .then(stop),
-        OLLAMA.close(OLLAMA.start().paced(OLLAMA.tokens(20)), 20),
+        CHAT.sent(20).finish("length", usage(20)),
+        ANTHROPIC.close(ANTHROPIC.sent(20), 20).then(stop),
+        OLLAMA.close(OLLAMA.sent(20), 20),
     ] {
         let observed = exchange.read(1580.0, "\n").observe();
         assert_eq!(
@@ -861,7 +824,7 @@ fn an_engine_that_shows_everything_is_believed_unless_asked_to_hide_its_reasonin
 fn text_that_is_flushed_at_the_end_does_not_raise_the_speed() {
     for wire in wire::ALL {
         let flush = (wire.text)(" one two three four five six");
-        let exchange = wire.start().paced(wire.tokens(30)).paced([flush]);
+        let exchange = wire.sent(30).paced([flush]);
         assert_steady(&wire.close(exchange, 36), 36, 30);
     }
 }

@@ -27,7 +27,7 @@ fn a_token_in_both_delta_and_message_under_a_rising_index_counts_once() {
 fn the_text_of_a_chunk_that_finishes_with_an_error_is_not_output() {
     let error = json!({"choices": [{"delta": {"content": "Throttling: too many tokens"}, "finish_reason": "error_finish"}]});
     for tokens in [0, 20] {
-        let exchange = CHAT.start().paced(CHAT.tokens(tokens));
+        let exchange = CHAT.sent(tokens);
         let observed = exchange.after(500.0, error.clone()).observe();
         assert_eq!(observed.figures.outcome, Outcome::UpstreamError);
         assert_eq!(observed.live_tokens(), tokens as u64);
@@ -38,7 +38,7 @@ fn the_text_of_a_chunk_that_finishes_with_an_error_is_not_output() {
 /// DeepSeek's API reference
 #[test]
 fn a_reply_that_ends_for_want_of_resources_has_failed() {
-    let exchange = CHAT.start().paced(CHAT.tokens(20));
+    let exchange = CHAT.sent(20);
     let ended = exchange.finish("insufficient_system_resource", usage(20));
     assert_eq!(ended.figures().outcome, Outcome::UpstreamError);
 }

@@ -1,9 +1,9 @@
 //! Requests that are compressed, or that cannot be read.
 
 use serde_json::{Value, json};
-use toktach::observe::{Count, CountSource, Outcome, Skip};
+use toktach::observe::{CountSource, Outcome, Skip};
 
-use crate::exchange::{Exchange, stream_of, usage};
+use crate::exchange::{Exchange, counted, stream_of, usage};
 
 const ENCODINGS: [&str; 5] = ["gzip", "deflate", "raw deflate", "br", "zstd"];
 
@@ -41,13 +41,7 @@ fn a_compressed_request_has_the_size_and_count_of_the_plain_one() {
     let plain = chat(8_000, Value::Null);
     let figures = plain.figures();
     assert_eq!(figures.request.estimated_prompt_tokens / 100, 80);
-    assert_eq!(
-        figures.input,
-        Some(Count {
-            tokens: 8_000,
-            source: CountSource::Tokenizer
-        })
-    );
+    assert_eq!(figures.input, counted(8_000, CountSource::Tokenizer));
     for encoding in ENCODINGS {
         let exchange = compressed(plain.clone(), encoding);
         assert!(exchange.request.len() < 1_000, "{encoding}");

@@ -111,10 +111,13 @@ impl Wire {
         words(count).map(move |word| text(&word))
     }
 
+    /// A reply so far, of this many tokens at 50 a second.
+    pub fn sent(&self, count: usize) -> Exchange {
+        self.start().paced(self.tokens(count))
+    }
+
     pub fn close(&self, exchange: Exchange, count: u64) -> Exchange {
-        (self.end)("length", count)
-            .into_iter()
-            .fold(exchange, Exchange::then)
+        exchange.then_all((self.end)("length", count))
     }
 }
 
