@@ -3,11 +3,12 @@
 // Each test program uses its own part of this.
 #![allow(dead_code)]
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::Write;
 use std::net::{SocketAddr, TcpStream};
 use std::process::{Child, Command, ExitStatus, Output, Stdio};
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
+
+use tempfile::NamedTempFile;
 
 pub use rustix::process::Signal;
 
@@ -96,7 +97,7 @@ pub struct Sidecar {
     pub proxy: SocketAddr,
     pub admin: SocketAddr,
     child: Child,
-    log: Arc<Mutex<String>>,
+    log: NamedTempFile,
 }
 
 impl Sidecar {
@@ -113,26 +114,18 @@ impl Sidecar {
         let command = command
             .env("TOKTACH_LISTEN", "127.0.0.1:0")
             .env("TOKTACH_ADMIN_LISTEN", "127.0.0.1:0");
-        let mut child = command
-            .stdin(Stdio::null())
-            .stderr(Stdio::piped())
-            .spawn()
-            .unwrap();
-        let mut lines = BufReader::new(child.stderr.take().unwrap())
-            .lines()
-            .map_while(Result::ok);
-        let mut so_far = String::new();
-        let addresses = lines.by_ref().find_map(|line| {
-            so_far += &format!("{line}\n");
-            address_in(&line, "proxy").zip(address_in(&line, "admin"))
-        });
-        let Some((proxy, admin)) = addresses else {
-            panic!("it exited with {:?}:\n{so_far}", child.wait())
-        };
-        let log = Arc::new(Mutex::new(so_far));
-        let collected = Arc::clone(&log);
-        std::thread::spawn(move || {
-            lines.for_each(|line| *collected.lock().unwrap() += &format!("{line}\n"))
+        let log = NamedTempFile::new().unwrap();
+        let command = command.stdin(Stdio::null()).stderr(log.reopen().unwrap());
+        let mut child = command.spawn().unwrap();
+        let (proxy, admin) = wait_for("the sidecar to be ready", || {
+            let (exited, so_far) = (child.try_wait().unwrap(), whole_lines(&log));
+            let addresses = |line| address_in(line, "proxy").zip(address_in(line, "admin"));
+            let found = so_far.lines().find_map(addresses);
+            assert!(
+                found.is_some() || exited.is_none(),
+                "it exited with {exited:?}:\n{so_far}"
+            );
+            found
         });
         Self {
             proxy,
@@ -152,7 +145,7 @@ impl Sidecar {
 
     /// Its standard error so far.
     pub fn log(&self) -> String {
-        self.log.lock().unwrap().clone()
+        whole_lines(&self.log)
     }
 
     #[track_caller]
@@ -172,14 +165,8 @@ impl Sidecar {
             .unwrap();
     }
 
-    /// Waits for it to exit, and for the last of its log.
     pub fn wait(&mut self) -> ExitStatus {
-        wait_for("the sidecar to exit", || {
-            self.child
-                .try_wait()
-                .unwrap()
-                .filter(|_| Arc::strong_count(&self.log) == 1)
-        })
+        wait_for("the sidecar to exit", || self.child.try_wait().unwrap())
     }
 
     /// The status and body of a page on the admin port.
@@ -242,6 +229,11 @@ pub fn ask(address: SocketAddr, request: &str) -> (u16, String) {
     let reply = std::io::read_to_string(socket).unwrap();
     let (head, body) = reply.split_once("\r\n\r\n").unwrap();
     (head[9..12].parse().unwrap(), body.into())
+}
+
+fn whole_lines(log: &NamedTempFile) -> String {
+    let text = std::fs::read_to_string(log).unwrap();
+    text[..text.rfind('\n').map_or(0, |last| last + 1)].into()
 }
 
 /// A field of a log line, in the text or the JSON form.
