@@ -1,7 +1,7 @@
 //! OpenTelemetry's GenAI semantic conventions. They are still marked Development, so every name
 //! that comes from them is here.
 
-use opentelemetry::KeyValue;
+use opentelemetry::{KeyValue, Value};
 
 use crate::metrics::{Deployment, HistogramId};
 use crate::observe::{Api, Outcome, RequestFigures};
@@ -40,6 +40,11 @@ pub(super) const SERVER_METRICS: [ServerMetric; 3] = [
         sample: |figures| Some(figures.engines_duration()?.as_secs_f64()),
     },
 ];
+
+/// An attribute, if it has a value.
+pub(super) fn known(key: &'static str, value: Option<impl Into<Value>>) -> Option<KeyValue> {
+    Some(KeyValue::new(key, value?))
+}
 
 /// What the metrics and the span of a request have in common.
 pub(super) fn attributes(
@@ -87,28 +92,18 @@ pub(super) fn span_name(figures: &RequestFigures) -> String {
 
 pub(super) fn span_attributes(figures: &RequestFigures) -> impl Iterator<Item = KeyValue> {
     let request = &figures.request;
-    let counts = [
-        ("gen_ai.usage.input_tokens", figures.input.map(|c| c.tokens)),
-        (
-            "gen_ai.usage.output_tokens",
-            figures.output.map(|c| c.tokens),
-        ),
-        (
-            "gen_ai.usage.cache_read.input_tokens",
-            figures.cached_input_tokens,
-        ),
-        (
-            "gen_ai.usage.reasoning.output_tokens",
-            figures.reasoning_tokens,
-        ),
-        (
-            "gen_ai.request.choice.count",
-            (request.choices > 1).then_some(request.choices.into()),
-        ),
-        ("http.response.status_code", figures.status.map(u64::from)),
+    let count = |key, count: Option<u64>| known(key, i64::try_from(count?).ok());
+    let [input, output] = [figures.input, figures.output].map(|count| Some(count?.tokens));
+    let (cached, reasoning) = (figures.cached_input_tokens, figures.reasoning_tokens);
+    let choices = (request.choices > 1).then_some(request.choices.into());
+    let all = [
+        count("gen_ai.usage.input_tokens", input),
+        count("gen_ai.usage.output_tokens", output),
+        count("gen_ai.usage.cache_read.input_tokens", cached),
+        count("gen_ai.usage.reasoning.output_tokens", reasoning),
+        count("gen_ai.request.choice.count", choices),
+        count("http.response.status_code", figures.status.map(u64::from)),
+        known("gen_ai.request.stream", Some(request.streamed)),
     ];
-    let counts = counts
-        .into_iter()
-        .filter_map(|(key, count)| Some(KeyValue::new(key, i64::try_from(count?).ok()?)));
-    counts.chain([KeyValue::new("gen_ai.request.stream", request.streamed)])
+    all.into_iter().flatten()
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use http::{HeaderMap, HeaderValue};
+use itertools::Itertools;
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::{Span as _, SpanKind, Status, TraceContextExt, Tracer as _};
 use opentelemetry::{Context, KeyValue};
@@ -11,7 +12,7 @@ use opentelemetry_http::HeaderExtractor;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::SdkTracer;
 
-use super::conventions;
+use super::conventions::{self, known};
 use crate::metrics::{Deployment, TraceLink};
 use crate::observe::{Outcome, RequestFigures};
 
@@ -106,26 +107,18 @@ impl Span {
 fn measurements(figures: &RequestFigures) -> impl Iterator<Item = KeyValue> {
     let [first_token, longest_gap] = [figures.time_to_first_token, figures.longest_gap]
         .map(|time| time.map(|time| time.as_secs_f64()));
-    let timings = [
-        ("toktach.output_tokens_per_second", figures.output_speed),
-        (
-            "toktach.end_to_end_tokens_per_second",
-            figures.end_to_end_speed,
-        ),
-        ("toktach.time_to_first_token_seconds", first_token),
-        ("toktach.longest_gap_seconds", longest_gap),
+    let (speed, end_to_end) = (figures.output_speed, figures.end_to_end_speed);
+    let source = figures.output.map(|count| <&str>::from(count.source));
+    let skips = figures.skips.iter().map(<&str>::from).join(",");
+    let all = [
+        known("toktach.output_tokens_per_second", speed),
+        known("toktach.end_to_end_tokens_per_second", end_to_end),
+        known("toktach.time_to_first_token_seconds", first_token),
+        known("toktach.longest_gap_seconds", longest_gap),
+        known("toktach.api", Some(<&str>::from(figures.request.api))),
+        known("toktach.outcome", Some(<&str>::from(figures.outcome))),
+        known("toktach.count_source", source),
+        known("toktach.skipped", (!skips.is_empty()).then_some(skips)),
     ];
-    let words: [(_, Option<&'static str>); 3] = [
-        ("toktach.api", Some(figures.request.api.into())),
-        ("toktach.outcome", Some(figures.outcome.into())),
-        (
-            "toktach.count_source",
-            figures.output.map(|count| count.source.into()),
-        ),
-    ];
-    let skips: Vec<&str> = figures.skips.iter().map(Into::into).collect();
-    let skipped = (!skips.is_empty()).then(|| KeyValue::new("toktach.skipped", skips.join(",")));
-    let timings = timings.map(|(key, value)| Some(KeyValue::new(key, value?)));
-    let words = words.map(|(key, value)| Some(KeyValue::new(key, value?)));
-    timings.into_iter().chain(words).chain([skipped]).flatten()
+    all.into_iter().flatten()
 }
