@@ -2,10 +2,10 @@
 //! name or meaning.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::path::Path;
 use std::str::FromStr;
-use std::time::{Duration, SystemTime};
-use std::{fmt, fs};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
@@ -101,14 +101,17 @@ pub struct HighestRate {
 }
 
 /// Something that splits a model's requests into rows.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
 #[serde(into = "String", try_from = "String")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Dimension {
     /// Periods of this length, counted from the epoch.
-    Time(Duration),
+    #[strum(to_string = "time:{0}")]
+    Time(humantime::Duration),
     Revision,
     Instance,
     Caller,
+    #[strum(to_string = "header:{0}")]
     Header(String),
     Api,
     PromptSize,
@@ -384,7 +387,7 @@ impl FromStr for Dimension {
         let (kind, detail) = text.split_once(':').unwrap_or((&text, ""));
         let period = |text| match crate::duration::with_unit(text) {
             Some(period) if period.as_secs() > 0 && period.subsec_nanos() == 0 => {
-                Ok(Self::Time(period))
+                Ok(Self::Time(period.into()))
             }
             _ => Err("give a period of whole seconds, such as time:5m".to_owned()),
         };
@@ -401,21 +404,6 @@ impl FromStr for Dimension {
             ("api", "") => Ok(Self::Api),
             ("header", name) if !name.is_empty() => Ok(Self::Header(name.into())),
             _ => Err("rows are always by model; add time, time:PERIOD, caller, instance, revision, prompt-size, concurrency, api or header:NAME".into()),
-        }
-    }
-}
-
-impl fmt::Display for Dimension {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Header(name) => write!(f, "header:{name}"),
-            Self::Time(period) => write!(f, "time:{}", humantime::format_duration(*period)),
-            Self::Revision => f.write_str("revision"),
-            Self::Instance => f.write_str("instance"),
-            Self::Caller => f.write_str("caller"),
-            Self::Api => f.write_str("api"),
-            Self::PromptSize => f.write_str("prompt-size"),
-            Self::Concurrency => f.write_str("concurrency"),
         }
     }
 }

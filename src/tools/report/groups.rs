@@ -189,7 +189,7 @@ impl Value {
                 let end = start_and_end(line).1.as_secs();
                 Some(Self::Period(
                     Duration::from_secs(end - end % period.as_secs()),
-                    *period,
+                    **period,
                 ))
             }
             Dimension::Revision => line.revision.clone().map(Self::Text),
