@@ -96,6 +96,26 @@ fn the_hidden_tokens_of_tool_calls_are_in_their_context() {
 }
 
 #[test]
+fn tool_calls_that_saturate_the_engine_with_prompts_are_no_slowdown() {
+    let mut pool = Pool::new(Mix::default());
+    let limits = Profile {
+        per_step: 0.04,
+        per_prompt_token: 2e-4,
+        prefill_chunk: 256,
+        ..LIMITS
+    };
+    pool.replica = Replica::new(&setup(limits), 7);
+    (pool.rate, pool.mix.output) = (0.8, 3.0);
+    pool.serve(30);
+    (pool.rate, pool.mix.output, pool.mix.tool_calls) = (2.5, 1.0, 1.0);
+    for _ in 0..8 {
+        pool.serve(1);
+        let index = pool.replica.verdict(Decode).index;
+        assert!(index.is_none_or(|index| index > 0.97), "{index:?}");
+    }
+}
+
+#[test]
 fn a_slowdown_is_named_by_its_phase_and_its_size() {
     for (phase, factor, slow) in [
         (Decode, 1.07, [true, false]),

@@ -18,6 +18,9 @@ const LEAST_CELL_SHARE: f64 = 1.0 / 60.0;
 const LEAST_PREFILL_SHARE: f64 = 0.25;
 /// A step this many times too long, while a request waits, more likely read its prompt.
 const MISSED_PREFILL: f64 = 3.0;
+/// The same, beside the engine's present pace, for a step that was only no longer than its
+/// neighbours. In a saturated engine, they may all have read prompts.
+const MISSED_AMONG_PREFILLS: f64 = 1.3;
 /// A decode index above this is more likely the profile's error than a faster engine.
 const FASTEST_DECODE: f64 = 1.015;
 const OUTLIER: f64 = 1.15;
@@ -160,7 +163,7 @@ impl Judge {
         }
         let fitted = self.fitted.get(model.name()).ok_or(Unjudged::NewWorkload);
         let expected = fitted.and_then(|fitted| fitted.decode.expect(&step.load));
-        if step.waited_on && expected.is_ok_and(|expected| actual > MISSED_PREFILL * expected) {
+        if expected.is_ok_and(|expected| self.is_missed_prefill(step, actual / expected)) {
             return self.skip(model, Phase::Decode, Unjudged::SharedSteps, actual);
         }
         if matches!(expected, Ok(_) | Err(Unjudged::NewWorkload)) {
@@ -170,6 +173,17 @@ impl Judge {
             Ok(expected) => self.count(model, Phase::Decode, expected, actual),
             Err(reason) => self.skip(model, Phase::Decode, reason, actual),
         }
+    }
+
+    fn is_missed_prefill(&self, step: &Step, times_as_long: f64) -> bool {
+        let pace = || {
+            let index = self.verdicts.latest_decode_index(&self.reading);
+            index.unwrap_or(1.0).min(1.0)
+        };
+        step.waited_on && times_as_long > MISSED_PREFILL
+            || step.cleared_by_length
+                && times_as_long > MISSED_AMONG_PREFILLS
+                && times_as_long * pace() > MISSED_AMONG_PREFILLS
     }
 
     fn extend_run(&mut self, step: &Step, model: &Model) {

@@ -55,11 +55,11 @@ pub(super) fn mark_long(log: &mut StepLog, steps: Range<u64>, usual: Option<f64>
             .or(usual)
             .unwrap_or(0.0)
     };
-    for step in log
-        .range_mut(steps)
-        .filter(|step| step.seconds > LONG * expected(&step.load))
-    {
-        (step.mixed, step.shared) = (true, true);
+    for step in log.range_mut(steps) {
+        match step.seconds > LONG * expected(&step.load) {
+            true => (step.mixed, step.shared) = (true, true),
+            false => step.cleared_by_length = true,
+        }
     }
 }
 

@@ -92,6 +92,8 @@ pub(in crate::engine) struct Step {
     pub mixed: bool,
     /// It may hold prefill that is not among any step's `prompts`.
     pub shared: bool,
+    /// It lies where a prefill may have been, and only its length says that it held none.
+    pub cleared_by_length: bool,
     /// Some request had yet to show a first token, so a prefill is possible whatever its label says.
     pub waited_on: bool,
     /// The engine was idle before it.
