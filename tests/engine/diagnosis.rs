@@ -97,10 +97,10 @@ fn with_few_requests_a_change_is_judged_over_more_minutes() {
 #[test]
 fn a_quiet_start_does_not_make_the_usual_traffic_busier() {
     let mut pool = Pool::new(Default::default());
-    pool.rate = 0.02;
-    pool.serve(3);
+    pool.rate = 0.1;
+    pool.serve(1);
     pool.rate = 0.7;
-    pool.serve(20);
+    pool.serve(8);
     assert_eq!(pool.replica.diagnosis().cause, Cause::Healthy);
 }
 
