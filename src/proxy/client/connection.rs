@@ -14,7 +14,7 @@ use tokio_rustls::TlsAcceptor;
 use crate::proxy::context::{CLOSING_GRACE, Client, ProxyContext};
 use crate::proxy::general::{General, Version};
 use crate::proxy::io::descriptors::Descriptor;
-use crate::proxy::io::socket::{self, LINGER, READ_BYTES, Socket, Stream};
+use crate::proxy::io::socket::{self, LINGER, Socket, Stream};
 use crate::proxy::message::failure::Failure;
 use crate::proxy::message::headers;
 use crate::proxy::relay::head::{Arrival, ReplyHead, RequestHead};
@@ -23,6 +23,9 @@ use crate::proxy::upstream::connector::Protocol;
 use crate::proxy::watch::tap::Refusal;
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
+
+/// What comes with a head is kept until a path takes it, so a large body is not read with it.
+const HEAD_READ_BYTES: usize = 16 << 10;
 
 /// How long a connection past the bound may take to ask for its 503.
 const OVERFLOW_PATIENCE: Duration = Duration::from_secs(2);
@@ -179,7 +182,7 @@ impl Paths {
 }
 
 async fn read_more(socket: &mut Socket) -> Option<()> {
-    let read = poll_fn(|cx| socket.poll_fill(cx, READ_BYTES)).await;
+    let read = poll_fn(|cx| socket.poll_fill(cx, HEAD_READ_BYTES)).await;
     read.ok().filter(|&count| count > 0).map(drop)
 }
 

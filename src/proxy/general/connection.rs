@@ -41,9 +41,14 @@ pub enum Version {
 
 impl General {
     pub async fn serve(self: &Arc<Self>, client: Client, socket: Socket, version: Version) {
+        // hyper's HTTP/1 buffers grow to fit its reads, and an upload that is held keeps several.
+        let read_limit = match version {
+            Version::Http1 => 7 << 10,
+            Version::Http2 => 12 << 10,
+        };
         let connection = Connection {
             context: &self.context,
-            wire: Wire::to_client(socket),
+            wire: Wire::to_client(socket, read_limit),
             requests: Requests::new(version == Version::Http1),
         };
         let service = service::stack(self.clone(), client, connection.requests.clone());

@@ -11,16 +11,14 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::socket::{READ_BYTES, Socket};
 
-/// A library's buffers grow to fit its reads, and an upload that is held keeps several of them.
-const CLIENT_READ_BYTES: usize = 12 << 10;
-
 /// The lock is one connection's own.
 #[derive(Clone)]
 pub struct Wire(Arc<Mutex<State>>);
 
 pub struct State {
     pub socket: Socket,
-    to_upstream: bool,
+    /// The most that one read from a client gives the library. The upstream has none.
+    read_limit: Option<usize>,
     /// An engine that refuses a request and hangs up has still said why. With this set, a failed
     /// write is dropped, so that the library goes on to read the reason or the close.
     pub drops_failed_writes: bool,
@@ -35,19 +33,19 @@ pub struct State {
 }
 
 impl Wire {
-    pub fn to_client(socket: Socket) -> Self {
-        Self::new(socket, false)
+    pub fn to_client(socket: Socket, read_limit: usize) -> Self {
+        Self::new(socket, Some(read_limit))
     }
 
     pub fn to_upstream(socket: Socket) -> Self {
-        Self::new(socket, true)
+        Self::new(socket, None)
     }
 
-    fn new(socket: Socket, to_upstream: bool) -> Self {
+    fn new(socket: Socket, read_limit: Option<usize>) -> Self {
         Self(Arc::new(Mutex::new(State {
             socket,
-            to_upstream,
-            drops_failed_writes: to_upstream,
+            read_limit,
+            drops_failed_writes: read_limit.is_none(),
             last_read: Instant::now(),
             reads: 0,
             writes: 0,
@@ -68,8 +66,8 @@ impl Wire {
 impl State {
     fn poll_read(&mut self, cx: &mut Context<'_>, out: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let mut limit = out.remaining();
-        if !self.to_upstream {
-            limit = limit.min(CLIENT_READ_BYTES);
+        if let Some(most) = self.read_limit {
+            limit = limit.min(most);
         } else if self.socket.unread().is_empty() {
             // All that has arrived gets one instant, however little of it the library takes.
             let count = ready!(self.socket.poll_fill(cx, READ_BYTES))?;
