@@ -19,7 +19,7 @@ spec:
     scaleUp:
       stabilizationWindowSeconds: 0
     scaleDown:
-      stabilizationWindowSeconds: 1800
+      stabilizationWindowSeconds: 3600
       policies:
         - {type: Pods, value: 1, periodSeconds: 300}
   metrics:

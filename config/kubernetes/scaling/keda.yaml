@@ -17,7 +17,7 @@ spec:
           stabilizationWindowSeconds: 0
         scaleDown:
           # An engine takes minutes to start, so a replica is given up only after a long lull.
-          stabilizationWindowSeconds: 1800
+          stabilizationWindowSeconds: 3600
           policies:
             - {type: Pods, value: 1, periodSeconds: 300}
   triggers:
