@@ -108,6 +108,12 @@ impl DecodeModel {
         Ok(seconds)
     }
 
+    /// What a sequence and a token of context add to a step, over all loads.
+    pub(super) fn slopes(&self) -> Option<[f64; 2]> {
+        let [_, sequence, context] = self.pooled.as_ref()?.weights;
+        Some([sequence.max(0.0), context.max(0.0)])
+    }
+
     /// The best guess at any load; zero with nothing to go by.
     pub fn estimate(&self, load: &Load) -> f64 {
         let fit = self.cells.get(&band(load)).map(|cell| &cell.fit);

@@ -8,6 +8,11 @@ use crate::engine::steps::{Load, PromptCount};
 
 pub(super) const INPUTS: usize = 9;
 
+/// The places of the sequences and of their context.
+const DECODING_INPUTS: [usize; 2] = [1, 2];
+/// A prior that counts this many times as much as all runs together is not moved by them.
+const HELD: f64 = 100.0;
+
 pub(super) type PrefillSums = BTreeMap<Band, Sums<INPUTS>>;
 
 /// Bands of the tokens that are read, of their mean position, and of batch size.
@@ -120,18 +125,26 @@ pub(in crate::engine) struct PrefillModel {
 }
 
 impl PrefillModel {
-    pub(super) fn fit(sums: &PrefillSums) -> Self {
+    /// `decoding` is what a sequence and a token of context add to a step. Runs say that badly:
+    /// with the memory full, a larger batch comes only with other prompts.
+    pub(super) fn fit(sums: &PrefillSums, decoding: Option<[f64; 2]>) -> Self {
         let mut all = Sums::default();
         sums.values().for_each(|cell| all.merge(cell));
-        let ridge = |sums: &Sums<INPUTS>, runs: f64| {
-            std::array::from_fn(|i| runs * sums.xx[i][i] / sums.samples)
+        let fit = |sums: &Sums<INPUTS>, mut prior: [f64; INPUTS], runs: f64| {
+            let mut ridge = std::array::from_fn(|i| runs * sums.xx[i][i] / sums.samples);
+            for (i, slope) in DECODING_INPUTS
+                .into_iter()
+                .zip(decoding.into_iter().flatten())
+            {
+                (prior[i], ridge[i]) = (slope, HELD * sums.xx[i][i]);
+            }
+            sums.fit(&prior, &ridge)
         };
-        let pooled = all.fit(&[0.0; INPUTS], &ridge(&all, 0.01));
+        let pooled = fit(&all, [0.0; INPUTS], 0.01);
         let Some(pooled) = pooled.filter(|_| all.samples >= LEAST_POOLED_RUNS) else {
             return Self::default();
         };
-        let fit_cell =
-            |cell: &Sums<INPUTS>| cell.fit(&cell.scaled(&pooled.weights), &ridge(cell, PRIOR_RUNS));
+        let fit_cell = |cell: &Sums<INPUTS>| fit(cell, cell.scaled(&pooled.weights), PRIOR_RUNS);
         let known = sums.iter().filter(|(_, cell)| cell.samples >= LEAST_RUNS);
         let cells = known
             .filter_map(|(band, cell)| Some((*band, fit_cell(cell)?)))

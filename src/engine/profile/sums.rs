@@ -100,9 +100,10 @@ impl Profile {
     }
 
     pub(in crate::engine) fn fit(&self, least_cell_seconds: f64) -> BTreeMap<Arc<str>, Fitted> {
-        let fit = |sums: &ModelSums| Fitted {
-            decode: DecodeModel::fit(&sums.decode, least_cell_seconds),
-            prefill: PrefillModel::fit(&sums.prefill),
+        let fit = |sums: &ModelSums| {
+            let decode = DecodeModel::fit(&sums.decode, least_cell_seconds);
+            let prefill = PrefillModel::fit(&sums.prefill, decode.slopes());
+            Fitted { decode, prefill }
         };
         self.models
             .iter()
