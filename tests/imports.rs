@@ -1,5 +1,4 @@
-//! Imports go one way: between folders as `docs/architecture.md` draws them, and never in a circle
-//! between files.
+//! Imports go one way: between folders as listed here, and never in a circle between files.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs;
