@@ -233,13 +233,14 @@ fn fault(
 
 #[test]
 fn each_figure_is_right_or_absent_with_a_reason() {
-    let mut random = Rng::with_seed(13);
     let cases = cases()
         .into_iter()
         .map(|(case, exchange)| (case["name"].to_string(), Value::Null, exchange));
     let recorded = ["captures", "paced"].into_iter().flat_map(recordings);
     let mut faults = BTreeSet::new();
     for (name, capture, exchange) in cases.chain(recorded) {
+        // Its own seed, so that a new case does not change what is done to the others.
+        let mut random = Rng::with_seed(name.bytes().map(u64::from).sum());
         let by_steps = capture["truth"]["engine_tokens_per_second"].as_f64();
         let mut lines = Lines::of(&exchange);
         let exchange = lines.play(&exchange);
