@@ -23,8 +23,9 @@ const LEAST_SHARE: [f64; 2] = [0.01, 0.02];
 const SATURATED_SHARE: f64 = 0.7;
 /// The least distance of the threshold from 1.
 const NARROWEST_MARGIN: f64 = 0.03;
-/// That distance, in a healthy engine's standard deviations.
-const DEVIATIONS: f64 = 5.5;
+/// By [`Spread`], that distance in a healthy index's standard deviations. Prefill needs fewer, since its
+/// margin is never less than decoding's, which allows for the engine's wander.
+const DEVIATIONS: [f64; 3] = [5.5, 4.5, 4.5];
 const WIDEST_MARGIN: f64 = 0.13;
 /// With no decode index, the wander of both phases falls on prefill, whose margin grows by this factor.
 const WITHOUT_DECODE: f64 = 1.3;
@@ -216,5 +217,9 @@ fn margin(profile: &Profile, of: Spread) -> f64 {
     let (mut squares, (spread, readings)) = (profile.spread(of), PRIOR_SPREAD[of as usize]);
     squares.add(spread * spread * readings, readings);
     let deviation = squares.get().unwrap_or_default().sqrt();
-    (DEVIATIONS * deviation).clamp(NARROWEST_MARGIN, WIDEST_MARGIN)
+    let narrowest = match of {
+        Spread::Decode => NARROWEST_MARGIN,
+        Spread::Prefill | Spread::SaturatedPrefill => margin(profile, Spread::Decode),
+    };
+    (DEVIATIONS[of as usize] * deviation).clamp(narrowest, WIDEST_MARGIN)
 }
