@@ -123,7 +123,7 @@ fn check(case: &Value, exchange: &Exchange, form: &str) {
 #[test]
 fn every_case_holds_as_written_a_byte_at_a_time_and_compressed() {
     let cases = cases();
-    assert!(cases.len() >= 98, "some cases were lost");
+    assert_eq!(cases.len(), 98, "raise this when you add a case");
     for (case, exchange) in cases {
         check(&case, &exchange, "as written");
         check(&case, &exchange.clone().resplit(|| 1), "a byte at a time");
@@ -138,7 +138,7 @@ fn every_case_holds_as_written_a_byte_at_a_time_and_compressed() {
 #[test]
 fn every_capture_gives_the_engines_counts_and_the_timings_of_its_reads() {
     let captures = captures();
-    assert!(captures.len() >= 38, "some captures were lost");
+    assert_eq!(captures.len(), 38, "raise this when you add a capture");
     for (name, capture, exchange) in captures {
         let (figures, truth) = (exchange.figures(), &capture["truth"]);
         assert_eq!(
