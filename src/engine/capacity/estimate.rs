@@ -13,7 +13,7 @@ const MIX_WINDOWS: f64 = 2.5;
 const USEFUL_REQUESTS: usize = 400;
 const MOST_WINDOWS: f64 = 15.0;
 /// These bound the work of a replay.
-const MOST_REQUESTS: usize = 2500;
+const MOST_REPLAYED: usize = 2500;
 const MOST_OUTPUT_TOKENS: u64 = 600_000;
 /// A change of rate over more than twice this many requests, and windows, is load and not a burst.
 const BURST_REQUESTS: usize = 150;
@@ -118,7 +118,7 @@ fn scheduler(recent: &Recent, limits: Limits, fit: &StepFit) -> Result<Profile, 
 fn mix(recent: &Recent) -> Result<(Vec<Request>, f64), Unknown> {
     let windows_ago = |seen: &Seen| (recent.now - seen.arrived) / recent.window;
     let (mut chosen, mut tokens) = (Vec::new(), 0);
-    for seen in recent.requests.iter().rev().take(MOST_REQUESTS) {
+    for seen in recent.requests.iter().rev().take(MOST_REPLAYED) {
         let windows = if chosen.len() < USEFUL_REQUESTS {
             MOST_WINDOWS
         } else {
