@@ -226,26 +226,19 @@ impl Observer {
         sink: &mut Sink<'_>,
     ) -> Option<Exchange> {
         self.field = reader.wanted_field(&self.rules);
-        let (head, prompt) = reader.finish();
+        let (head, mut prompt) = reader.finish();
         let (request, streams) = self.describe(&head)?;
         sink(Event::Opened(&request));
-        let countable = self
-            .rules
-            .tokenizers
-            .for_model(request.model.as_deref())
-            .is_some();
-        let mut progress = ReplyProgress::new(request, head.prompts(), head.echo, &self.rules, now);
-        progress.hides_nothing = head.hides_reasoning.then_some(false);
-        let prompt = if countable {
-            prompt
-        } else {
-            Prompt::NOT_NEEDED
-        };
+        let unread = head.unread;
+        let progress = ReplyProgress::new(request, head, &self.rules, now);
+        if progress.vocabulary.is_none() {
+            prompt = Prompt::NOT_NEEDED;
+        }
         Some(Exchange {
             progress,
             prompt,
             streams,
-            unread: head.unread,
+            unread,
             status: None,
             reply: None,
         })

@@ -11,7 +11,7 @@ use super::reported::Reported;
 use super::visible_text::VisibleText;
 use crate::observe::dialect::{Fact, Field, Generated, Stop, Usage};
 use crate::observe::json::model_name;
-use crate::observe::request::Echo;
+use crate::observe::request::{Echo, Head};
 use crate::observe::timing::speed::Shown;
 use crate::observe::{Event, Outcome, Output, Request, Rules, Sink, Skip};
 use crate::tokenize::{Source, Vocabulary};
@@ -75,13 +75,7 @@ pub(in crate::observe) struct Times {
 }
 
 impl ReplyProgress {
-    pub fn new(
-        request: Request,
-        prompts: u32,
-        echo: Option<Echo>,
-        rules: &Rules,
-        now: Instant,
-    ) -> Self {
+    pub fn new(request: Request, head: Head, rules: &Rules, now: Instant) -> Self {
         let vocabulary = rules
             .tokenizers
             .for_model(request.model.as_deref())
@@ -89,8 +83,8 @@ impl ReplyProgress {
         Self {
             choices: Choices::new(request.choices),
             request,
-            prompts,
-            echo,
+            prompts: head.prompts(),
+            echo: head.echo,
             echoed: 0,
             opened: now,
             text: VisibleText::new(vocabulary.clone()),
@@ -98,7 +92,7 @@ impl ReplyProgress {
             reported: Reported::default(),
             message: InMessage::default(),
             has_tool_calls: false,
-            hides_nothing: None,
+            hides_nothing: head.hides_reasoning.then_some(false),
             times: Times::default(),
             failure: None,
             done: None,

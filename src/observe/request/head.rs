@@ -64,14 +64,9 @@ impl Head {
             let mut value = Loose::default();
             value.fill(scanner).map(|()| reading.note(key, value))
         });
-        let Reading {
-            mut head,
-            prompt,
-            asks_for_echo,
-            may_echo,
-        } = reading;
-        if asks_for_echo || (may_echo && head.stream != Some(true)) {
-            head.echo = Some(Echo::new(prompt, asks_for_echo));
+        let mut head = reading.head;
+        if reading.asks_for_echo || (reading.may_echo && head.stream != Some(true)) {
+            head.echo = Some(Echo::new(reading.prompt, reading.asks_for_echo));
         }
         head
     }
