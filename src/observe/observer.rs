@@ -6,8 +6,9 @@ use std::time::Instant;
 use http::HeaderMap;
 
 use super::count::progress::ReplyProgress;
+use super::framing::Framer;
 use super::json::model_name;
-use super::reply::{Reply, ReplyEnd};
+use super::reply::Reply;
 use super::request::route::Streams;
 use super::request::{Head, Prompt, RequestReader};
 use super::{
@@ -35,14 +36,14 @@ enum Stage {
 }
 
 struct Exchange {
-    progress: ReplyProgress,
+    reply: Reply,
     prompt: Prompt,
     streams: Streams,
     /// Why the request could not be read.
     unread: Option<Skip>,
     status: Option<u16>,
     /// Only for a 2xx status.
-    reply: Option<Reply>,
+    framer: Option<Framer>,
 }
 
 impl Observer {
@@ -101,18 +102,12 @@ impl Observer {
         };
         exchange.status = Some(status);
         if (200..300).contains(&status) {
-            let now = now.saturating_duration_since(exchange.progress.opened);
-            exchange.reply = Some(Reply::new(
-                headers,
-                exchange.streams,
-                &mut exchange.progress,
-                now,
-                &self.rules,
-                sink,
-            ));
+            let reply = &mut exchange.reply;
+            let now = now.saturating_duration_since(reply.progress.opened);
+            exchange.framer = Some(reply.begin(headers, exchange.streams, now, &self.rules, sink));
             // Its timings would be filed under a prompt size that is a guess.
             if let Some(reason) = exchange.unread {
-                exchange.progress.distrust(reason, sink);
+                reply.progress.distrust(reason, sink);
             }
         }
     }
@@ -122,12 +117,15 @@ impl Observer {
         let Stage::Open(exchange) = &mut self.stage else {
             return;
         };
-        if let Some(reply) = &mut exchange.reply {
-            let now = now.saturating_duration_since(exchange.progress.opened);
-            reply.push(bytes, &mut exchange.progress, now, &self.rules, sink);
+        if let Some(framer) = &mut exchange.framer {
+            let (reply, rules) = (&mut exchange.reply, &*self.rules);
+            let now = now.saturating_duration_since(reply.progress.opened);
+            framer.push(bytes, rules, &mut |frame| {
+                reply.take(frame, now, rules, sink)
+            });
             if exchange.prompt.bytes() > 0
-                && self.rules.count == CountSource::Engine
-                && exchange.progress.input_tokens().is_some()
+                && rules.count == CountSource::Engine
+                && reply.progress.input_tokens().is_some()
             {
                 exchange.prompt = Prompt::NOT_NEEDED;
             }
@@ -136,13 +134,14 @@ impl Observer {
 
     /// Whether the reply has said its last word, though its body may stay open.
     pub fn is_done(&self) -> bool {
-        matches!(&self.stage, Stage::Open(exchange) if exchange.progress.done.is_some())
+        matches!(&self.stage, Stage::Open(exchange) if exchange.reply.progress.done.is_some())
     }
 
     /// A slow client has kept the reply waiting since then, so later instants say nothing of the
     /// engine.
     pub fn held_up(&mut self, since: Instant, sink: &mut Sink<'_>) {
-        if let Stage::Open(Exchange { progress, .. }) = &mut self.stage {
+        if let Stage::Open(exchange) = &mut self.stage {
+            let progress = &mut exchange.reply.progress;
             if progress.request.streamed && !progress.is_over() {
                 progress.mistime(Skip::SlowClient, sink);
             } else {
@@ -153,10 +152,10 @@ impl Observer {
 
     /// The sidecar itself was paused, so the next instant may be late by any amount.
     pub fn read_late(&mut self, sink: &mut Sink<'_>) {
-        if let Stage::Open(Exchange { progress, .. }) = &mut self.stage
-            && progress.done.or(progress.ready).is_none()
+        if let Stage::Open(Exchange { reply, .. }) = &mut self.stage
+            && reply.progress.done.or(reply.progress.ready).is_none()
         {
-            progress.mistime(Skip::SidecarPaused, sink);
+            reply.progress.mistime(Skip::SidecarPaused, sink);
         }
     }
 
@@ -179,23 +178,18 @@ impl Observer {
         let Stage::Open(exchange) = self.stage else {
             return None;
         };
-        let Exchange {
-            mut progress,
-            prompt,
-            status,
-            reply,
-            ..
-        } = exchange;
-        let elapsed = now.saturating_duration_since(progress.opened);
-        let reply_end = match reply {
-            Some(reply) => reply.finish(ending, &mut progress, elapsed, &self.rules, sink),
-            None => ReplyEnd {
-                outcome: Outcome::of_transport(status, ending),
-                unreadable: false,
-            },
+        let (mut reply, prompt, status) = (exchange.reply, exchange.prompt, exchange.status);
+        let elapsed = now.saturating_duration_since(reply.progress.opened);
+        let outcome = match exchange.framer {
+            Some(framer) => {
+                framer.finish(&mut |frame| reply.take(frame, elapsed, &self.rules, sink));
+                reply.finish(ending, sink)
+            }
+            None => Outcome::of_transport(status, ending),
         };
+        let progress = reply.progress;
         Some(PendingFigures::new(
-            progress, prompt, status, &reply_end, elapsed, self.rules,
+            progress, prompt, status, outcome, elapsed, self.rules,
         ))
     }
 
@@ -235,12 +229,12 @@ impl Observer {
             prompt = Prompt::NOT_NEEDED;
         }
         Some(Exchange {
-            progress,
+            reply: Reply::new(progress),
             prompt,
             streams,
             unread,
             status: None,
-            reply: None,
+            framer: None,
         })
     }
 }

@@ -17,19 +17,7 @@ use super::{Ending, Event, Outcome, Rules, Sink, Skip, failure};
 const EVENTS_PER_TOLERATED_LOSS: u64 = 50;
 
 pub(super) struct Reply {
-    /// `None` if the body's encoding cannot be read.
-    framer: Option<Framer>,
-    messages: Messages,
-}
-
-/// What a reply came to.
-pub(super) struct ReplyEnd {
-    pub outcome: Outcome,
-    /// Some of it could not be read.
-    pub unreadable: bool,
-}
-
-struct Messages {
+    pub progress: ReplyProgress,
     dialect: Box<dyn Dialect>,
     /// The request asked for a stream, and the headers did not promise one.
     may_stream: bool,
@@ -46,129 +34,89 @@ struct Messages {
 }
 
 impl Reply {
-    pub fn new(
-        headers: &HeaderMap,
-        streams: Streams,
-        progress: &mut ReplyProgress,
-        now: Duration,
-        rules: &Rules,
-        sink: &mut Sink<'_>,
-    ) -> Self {
-        let asked_for_stream = progress.request.streamed;
-        progress.request.streamed = progress.request.api.generates()
-            && (streams == Streams::Always || framing::is_stream(headers));
-        sink(Event::Accepted {
-            streamed: progress.request.streamed,
-        });
-        let mut dialect = dialect::for_request(&progress.request);
-        dialect.read_headers(
-            headers,
-            &mut Facts(&mut |fact| progress.note(fact, now, rules, sink)),
-        );
-        let framer = Framer::new(headers, dialect.omit(), rules);
-        let may_stream = asked_for_stream && !progress.request.streamed;
-        let mut messages = Messages {
-            dialect,
-            may_stream,
+    pub fn new(progress: ReplyProgress) -> Self {
+        Self {
+            dialect: dialect::for_request(&progress.request),
+            progress,
+            may_stream: false,
             understood: 0,
             garbled: 0,
             foreign: 0,
             lost_last: false,
             cut: false,
             unknown_fields: UnknownFields::default(),
-        };
-        if let Err(reason) = framer {
-            messages.take(Frame::Lost(reason), progress, now, rules, sink);
-        }
-        Self {
-            framer: framer.ok(),
-            messages,
         }
     }
 
-    pub fn push(
+    /// Takes the headers, and returns what cuts the body into frames.
+    pub fn begin(
         &mut self,
-        bytes: &[u8],
-        progress: &mut ReplyProgress,
+        headers: &HeaderMap,
+        streams: Streams,
         now: Duration,
         rules: &Rules,
         sink: &mut Sink<'_>,
-    ) {
-        if let Some(framer) = &mut self.framer {
-            framer.push(bytes, rules, &mut |frame| {
-                self.messages.take(frame, progress, now, rules, sink)
-            });
-        }
+    ) -> Framer {
+        let request = &mut self.progress.request;
+        let streamed =
+            request.api.generates() && (streams == Streams::Always || framing::is_stream(headers));
+        self.may_stream = request.streamed && !streamed;
+        request.streamed = streamed;
+        sink(Event::Accepted { streamed });
+        let facts = &mut Facts(&mut |fact| self.progress.note(fact, now, rules, sink));
+        self.dialect.read_headers(headers, facts);
+        Framer::new(headers, self.dialect.omit(), rules).unwrap_or_else(|reason| {
+            self.take(Frame::Lost(reason), now, rules, sink);
+            Framer::ABANDONED
+        })
     }
 
-    pub fn finish(
-        mut self,
-        ending: Ending,
-        progress: &mut ReplyProgress,
-        now: Duration,
-        rules: &Rules,
-        sink: &mut Sink<'_>,
-    ) -> ReplyEnd {
-        if let Some(framer) = self.framer {
-            framer.finish(&mut |frame| self.messages.take(frame, progress, now, rules, sink));
-        }
-        let mut messages = self.messages;
+    /// Judges the reply, once its last frame has been taken.
+    pub fn finish(&mut self, ending: Ending, sink: &mut Sink<'_>) -> Outcome {
+        let progress = &mut self.progress;
         let streamed = progress.request.streamed;
-        let alien = messages.understood == 0
-            && (messages.foreign + messages.garbled > 0
-                || (!streamed && !messages.cut && !messages.lost_last));
-        let unreadable =
-            messages.garbled > 0 || (alien && (ending == Ending::Complete || messages.foreign > 0));
-        if unreadable
-            && (alien || messages.garbled * EVENTS_PER_TOLERATED_LOSS > messages.understood)
+        let alien = self.understood == 0
+            && (self.foreign + self.garbled > 0 || (!streamed && !self.cut && !self.lost_last));
+        progress.unreadable =
+            self.garbled > 0 || (alien && (ending == Ending::Complete || self.foreign > 0));
+        if progress.unreadable
+            && (alien || self.garbled * EVENTS_PER_TOLERATED_LOSS > self.understood)
         {
             progress.text.give_up(Skip::Unreadable);
             progress.distrust(Skip::Unreadable, sink);
         }
 
         if ending == Ending::Complete && !alien && progress.failure.is_none() {
-            let name = messages.unknown_fields.at_end(progress.has_output());
+            let name = self.unknown_fields.at_end(progress.has_output());
             report_unknown_field(name, progress, sink);
         }
 
-        let whole_document = !streamed && messages.understood > 0 && !messages.cut;
-        let outcome = match ending {
+        let whole_document = !streamed && self.understood > 0 && !self.cut;
+        match ending {
             _ if let Some(outcome) = progress.failure => outcome,
             _ if progress.done.is_some() && streamed => Outcome::Ok,
             // SDKs stop reading once they have what they need.
             Ending::ClientLeft if whole_document || (streamed && progress.is_over()) => Outcome::Ok,
             Ending::ClientLeft => Outcome::ClientAbort,
             // What cannot be read is judged by its transport alone.
-            Ending::Complete if alien || messages.lost_last || whole_document => Outcome::Ok,
+            Ending::Complete if alien || self.lost_last || whole_document => Outcome::Ok,
             Ending::Complete
-                if !messages.cut
-                    && (progress.choices.all_finished() || messages.dialect.ends_with_body()) =>
+                if !self.cut
+                    && (progress.choices.all_finished() || self.dialect.ends_with_body()) =>
             {
                 Outcome::Ok
             }
             Ending::Complete | Ending::UpstreamBroke | Ending::Unreachable | Ending::Cut => {
                 Outcome::Truncated
             }
-        };
-        ReplyEnd {
-            outcome,
-            unreadable,
         }
     }
-}
 
-impl Messages {
-    fn take(
-        &mut self,
-        frame: Frame<'_>,
-        progress: &mut ReplyProgress,
-        now: Duration,
-        rules: &Rules,
-        sink: &mut Sink<'_>,
-    ) {
+    pub fn take(&mut self, frame: Frame<'_>, now: Duration, rules: &Rules, sink: &mut Sink<'_>) {
+        let progress = &mut self.progress;
         let (bytes, whole) = match frame {
             Frame::Event(bytes) => {
-                self.begin_stream(progress, sink);
+                begin_stream(progress, sink);
                 (bytes, None)
             }
             Frame::Document(bytes) => {
@@ -177,7 +125,7 @@ impl Messages {
                     && !progress.request.streamed
                     && self.dialect.promises_more(&lossy(bytes))
                 {
-                    self.begin_stream(progress, sink);
+                    begin_stream(progress, sink);
                 }
                 (
                     bytes,
@@ -230,7 +178,7 @@ impl Messages {
         }
         let searchable = progress.failure.is_none() && !progress.message.server_tool;
         if searchable && progress.request.streamed {
-            let name = self.unknown_field_in_event(&json, foreign, progress);
+            let name = unknown_field_in_event(&mut self.unknown_fields, &json, foreign, progress);
             report_unknown_field(name, progress, sink);
         }
         progress.end_message(now, rules, sink);
@@ -244,29 +192,29 @@ impl Messages {
             report_unknown_field(self.unknown_fields.in_whole(&json), progress, sink);
         }
     }
+}
 
-    fn unknown_field_in_event(
-        &mut self,
-        json: &str,
-        foreign: bool,
-        progress: &ReplyProgress,
-    ) -> Option<String> {
-        let message = progress.message;
-        if message.text {
-            return self.unknown_fields.with_text(json);
-        }
-        // Closing events often repeat the output, under all sorts of names.
-        let is_closing = progress.has_output() && (message.finish || progress.is_over());
-        let is_due = (message.expects_text || foreign) && !is_closing;
-        is_due.then(|| self.unknown_fields.without_text(json))?
+fn unknown_field_in_event(
+    fields: &mut UnknownFields,
+    json: &str,
+    foreign: bool,
+    progress: &ReplyProgress,
+) -> Option<String> {
+    let message = progress.message;
+    if message.text {
+        return fields.with_text(json);
     }
+    // Closing events often repeat the output, under all sorts of names.
+    let is_closing = progress.has_output() && (message.finish || progress.is_over());
+    let is_due = (message.expects_text || foreign) && !is_closing;
+    is_due.then(|| fields.without_text(json))?
+}
 
-    /// A body that is made of events is a stream, whatever its headers said.
-    fn begin_stream(&mut self, progress: &mut ReplyProgress, sink: &mut Sink<'_>) {
-        if !progress.request.streamed && progress.request.api.generates() {
-            progress.request.streamed = true;
-            sink(Event::Accepted { streamed: true });
-        }
+/// A body that is made of events is a stream, whatever its headers said.
+fn begin_stream(progress: &mut ReplyProgress, sink: &mut Sink<'_>) {
+    if !progress.request.streamed && progress.request.api.generates() {
+        progress.request.streamed = true;
+        sink(Event::Accepted { streamed: true });
     }
 }
 

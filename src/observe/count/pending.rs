@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use super::progress::ReplyProgress;
 use crate::observe::dialect::Usage;
-use crate::observe::reply::ReplyEnd;
 use crate::observe::request::Prompt;
 use crate::observe::timing::speed::{Shown, output_speed, without_inline_reasoning};
 use crate::observe::{Count, CountSource, Outcome, RequestFigures, Rules, Skip};
@@ -29,7 +28,7 @@ impl PendingFigures {
         mut progress: ReplyProgress,
         prompt: Prompt,
         status: Option<u16>,
-        reply_end: &ReplyEnd,
+        outcome: Outcome,
         elapsed: Duration,
         rules: Arc<Rules>,
     ) -> Self {
@@ -42,7 +41,7 @@ impl PendingFigures {
             engine: progress.engine_counts(),
             prompt,
             status,
-            outcome: reply_end.outcome,
+            outcome,
             duration: progress
                 .done
                 .unwrap_or(elapsed)
@@ -51,7 +50,7 @@ impl PendingFigures {
                 .fault
                 .into_iter()
                 .chain(progress.mistimed)
-                .chain(reply_end.unreadable.then_some(Skip::Unreadable))
+                .chain(progress.unreadable.then_some(Skip::Unreadable))
                 .collect(),
             progress,
             rules,

@@ -52,6 +52,8 @@ pub(in crate::observe) struct ReplyProgress {
     timing_ended: bool,
     /// Why output may have been missed or mistimed.
     pub fault: Option<Skip>,
+    /// Some of the reply could not be read.
+    pub unreadable: bool,
 }
 
 /// What the message being read has had.
@@ -101,6 +103,7 @@ impl ReplyProgress {
             mistimed: None,
             timing_ended: false,
             fault: None,
+            unreadable: false,
         }
     }
 

@@ -58,6 +58,11 @@ enum Format {
 }
 
 impl Framer {
+    pub const ABANDONED: Self = Self {
+        decompressor: None,
+        format: Format::Abandoned,
+    };
+
     /// Fails if the body is in an encoding that cannot be read.
     pub fn new(headers: &HeaderMap, omit: Omit, rules: &Rules) -> Result<Self, Skip> {
         let decompressor = Decompressor::new(headers, Expansion::OF_REPLY, &rules.event_budget)?;
@@ -77,7 +82,7 @@ impl Framer {
         if let Err(reason) =
             decompressor.push(bytes, &mut |plain| self.format.push(plain, rules, frames))
         {
-            (self.decompressor, self.format) = (None, Format::Abandoned);
+            *self = Self::ABANDONED;
             frames(Frame::Lost(reason));
         }
     }
