@@ -32,11 +32,11 @@ impl PendingFigures {
         elapsed: Duration,
         rules: Arc<Rules>,
     ) -> Self {
-        let fault = progress
-            .choices
-            .share_an_index()
-            .then_some(Skip::Unreadable);
-        progress.fault = progress.fault.or(fault);
+        if progress.choices.share_an_index() {
+            progress.fault.get_or_insert(Skip::Unreadable);
+        }
+        let unreadable = progress.unreadable.then_some(Skip::Unreadable);
+        let skips = [progress.fault, progress.mistimed, unreadable];
         let mut pending = Self {
             engine: progress.engine_counts(),
             prompt,
@@ -46,12 +46,7 @@ impl PendingFigures {
                 .done
                 .unwrap_or(elapsed)
                 .min(progress.ready.unwrap_or(Duration::MAX)),
-            skips: progress
-                .fault
-                .into_iter()
-                .chain(progress.mistimed)
-                .chain(progress.unreadable.then_some(Skip::Unreadable))
-                .collect(),
+            skips: skips.into_iter().flatten().collect(),
             progress,
             rules,
         };
@@ -95,18 +90,9 @@ impl PendingFigures {
         let input = input.and_then(|input| keep(input, &mut self.skips));
         let has_output = self.was_accepted() && self.progress.request.api.generates();
         let shown = self.progress.shown();
-        let ReplyProgress {
-            mut request,
-            choices,
-            prompts,
-            text,
-            times,
-            reported,
-            fault,
-            mistimed,
-            ..
-        } = self.progress;
-        let text = text.count();
+        let progress = self.progress;
+        let (mut request, times) = (progress.request, progress.times);
+        let text = progress.text.count();
         let output = has_output.then(|| count(by_engine.output, || text.map(|text| text.all)));
         // A reply that failed before any output is no sample of a reply's length.
         let due =
@@ -127,22 +113,22 @@ impl PendingFigures {
             .map(|(input, cached)| cached.min(input));
 
         let succeeded = self.outcome == Outcome::Ok;
-        if succeeded && fault.is_none() && choices.shown() > 0 {
-            request.choices = choices.shown() as u32;
+        if succeeded && progress.fault.is_none() && progress.choices.shown() > 0 {
+            request.choices = progress.choices.shown() as u32;
         }
         let timed = without_inline_reasoning(self.engine, &shown, text);
-        let speed = (has_output && request.streamed && due).then(|| match fault {
+        let speed = (has_output && request.streamed && due).then(|| match progress.fault {
             Some(fault) => Err(fault),
             None if succeeded => output_speed(&shown, timed, text, self.rules.count),
             None => Err(Skip::Incomplete),
         });
         let output_speed = speed.and_then(|speed| keep(speed, &mut self.skips));
-        let timed_to_the_end = succeeded && mistimed.is_none();
+        let timed_to_the_end = succeeded && progress.mistimed.is_none();
         let uncached = by_engine
             .input
             .zip(cached)
             // A batch's first token need not have waited for its other prompts.
-            .filter(|_| prompts == 1)
+            .filter(|_| progress.prompts == 1)
             .map(|(input, cached)| input - cached);
         // Reasoning that was never shown is in the wait for the first token, and is not prefill.
         // Nor is a tool's run, and a proxy's notice comes before prefill has begun.
@@ -166,7 +152,7 @@ impl PendingFigures {
             longest_gap: times.longest_gap,
             abandoned_wait: (self.outcome == Outcome::ClientAbort
                 && shown.all.total.events == 0
-                && mistimed.is_none())
+                && progress.mistimed.is_none())
             .then_some(self.duration),
             output_speed,
             end_to_end_speed: per_second(
@@ -176,7 +162,7 @@ impl PendingFigures {
                 Some(self.duration),
             ),
             prompt_speed: per_second(uncached.filter(|_| waited_for_prefill), times.first_output),
-            engine: reported.timings,
+            engine: progress.reported.timings,
             output_events: if request.streamed {
                 shown.all.total.events
             } else {
@@ -214,16 +200,11 @@ fn count(
     by_engine: Option<u64>,
     tokenize: impl FnOnce() -> Result<u64, Skip>,
 ) -> Result<Count, Skip> {
-    Ok(match by_engine {
-        Some(tokens) => Count {
-            tokens,
-            source: CountSource::Engine,
-        },
-        None => Count {
-            tokens: tokenize()?,
-            source: CountSource::Tokenizer,
-        },
-    })
+    let (tokens, source) = match by_engine {
+        Some(tokens) => (tokens, CountSource::Engine),
+        None => (tokenize()?, CountSource::Tokenizer),
+    };
+    Ok(Count { tokens, source })
 }
 
 /// Tool calls are left out, since their markup is hidden in any vocabulary.
