@@ -106,19 +106,13 @@ impl Anthropic {
                 .filter(|&tokens| tokens > 0 || known.is_none())
                 .or(*known);
         }
-        let thinking = counts
-            .output_tokens_details
-            .fields::<Details>()
-            .thinking_tokens
-            .count();
+        let details: Details = counts.output_tokens_details.fields();
+        let thinking = details.thinking_tokens.count();
+        let input = [self.uncached, self.cache_read, self.cache_created];
         Usage {
-            input: self.uncached.map(|tokens| {
-                tokens + self.cache_read.unwrap_or(0) + self.cache_created.unwrap_or(0)
-            }),
-            cached: self.cache_read,
-            output: counts.output_tokens.count(),
             // A reply without a block of thinking had none.
             reasoning: thinking.or((!self.has_thinking).then_some(0)),
+            ..Usage::with_cache_apart(input, counts.output_tokens.count())
         }
     }
 }

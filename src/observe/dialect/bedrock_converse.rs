@@ -94,23 +94,6 @@ impl Converse {
 
 pub(super) fn counts(usage: Loose<'_>) -> Usage {
     let counts: Counts = usage.fields();
-    add_up(
-        [
-            counts.input,
-            counts.cache_read,
-            counts.cache_write,
-            counts.output,
-        ]
-        .map(Loose::count),
-    )
-}
-
-/// Bedrock's count of the input leaves out what was read from the cache or written to it.
-pub(super) fn add_up([input, read, written, output]: [Option<u64>; 4]) -> Usage {
-    Usage {
-        input: input.map(|tokens| tokens + read.unwrap_or(0) + written.unwrap_or(0)),
-        cached: read,
-        output,
-        reasoning: None,
-    }
+    let input = [counts.input, counts.cache_read, counts.cache_write];
+    Usage::with_cache_apart(input.map(Loose::count), counts.output.count())
 }

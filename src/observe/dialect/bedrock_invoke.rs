@@ -135,12 +135,11 @@ fn read_plain(plain: &Plain<'_>, position: u64, facts: &mut Facts<'_>) -> bool {
 
 /// Also on replies with embeddings.
 pub(super) fn counts_in_headers(headers: &HeaderMap) -> Usage {
-    let names = [
+    let input = [
         "x-amzn-bedrock-input-token-count",
         "x-amzn-bedrock-cache-read-input-token-count",
         "x-amzn-bedrock-cache-write-input-token-count",
-        "x-amzn-bedrock-output-token-count",
     ];
     let count = |name| plausible_count(headers.get(name)?.to_str().ok()?.parse().ok()?);
-    bedrock_converse::add_up(names.map(count))
+    Usage::with_cache_apart(input.map(count), count("x-amzn-bedrock-output-token-count"))
 }

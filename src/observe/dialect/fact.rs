@@ -110,6 +110,18 @@ pub(in crate::observe) struct Usage {
     pub reasoning: Option<u64>,
 }
 
+impl Usage {
+    /// For an API whose count of the input leaves out what was read from the cache or written to it.
+    pub fn with_cache_apart([input, read, written]: [Option<u64>; 3], output: Option<u64>) -> Self {
+        Self {
+            input: input.map(|tokens| tokens + read.unwrap_or(0) + written.unwrap_or(0)),
+            cached: read,
+            output,
+            reasoning: None,
+        }
+    }
+}
+
 /// Takes a message's facts.
 pub(in crate::observe) struct Facts<'a>(pub &'a mut dyn FnMut(Fact<'_>));
 

@@ -12,16 +12,8 @@ loose_structs! {
 
 impl Timings<'_> {
     pub fn counts(&self) -> Usage {
-        let cached = self.cache_n.count();
-        Usage {
-            input: self
-                .prompt_n
-                .count()
-                .map(|uncached| uncached + cached.unwrap_or(0)),
-            cached,
-            output: self.predicted_n.count(),
-            reasoning: None,
-        }
+        let input = [self.prompt_n.count(), self.cache_n.count(), None];
+        Usage::with_cache_apart(input, self.predicted_n.count())
     }
 
     pub fn speeds(&self) -> EngineTimings {
