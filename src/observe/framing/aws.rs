@@ -22,7 +22,6 @@ loose_structs! {
     struct Chunk { bytes }
 }
 
-#[derive(Debug)]
 pub(super) struct EventStream {
     message: Buffer,
     state: State,

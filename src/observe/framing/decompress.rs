@@ -1,6 +1,5 @@
 //! Decodes the observer's own copy of a compressed body.
 
-use std::fmt;
 use std::io::{self, Write};
 
 use brotli_decompressor::DecompressorWriter;
@@ -38,7 +37,7 @@ impl Expansion {
     };
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 enum Encoding {
     Gzip,
     Deflate,
@@ -120,12 +119,6 @@ impl Decompressor {
                 .map_err(|_| Skip::TooLarge)?;
         }
         Ok(())
-    }
-}
-
-impl fmt::Debug for Decompressor {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.encoding.fmt(formatter)
     }
 }
 

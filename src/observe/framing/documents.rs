@@ -5,7 +5,6 @@ use crate::observe::Skip;
 use crate::observe::budget::Buffer;
 use crate::observe::json::skimmer::{Omit, Skimmed, Skimmer};
 
-#[derive(Debug)]
 pub(super) struct Documents {
     skimmer: Skimmer,
     document: Buffer,

@@ -10,7 +10,6 @@ use crate::observe::budget::Buffer;
 /// Within any bound that can be configured.
 const SMALL_EVENT_BYTES: usize = 1024;
 
-#[derive(Debug)]
 pub(super) struct Lines {
     /// The start of a line whose end has not arrived.
     line: Buffer,
@@ -21,7 +20,6 @@ pub(super) struct Lines {
     event: Event,
 }
 
-#[derive(Debug)]
 struct Event {
     data: Buffer,
     state: State,

@@ -37,13 +37,11 @@ pub fn is_stream(headers: &HeaderMap) -> bool {
     .any(|stream| media_type.eq_ignore_ascii_case(stream))
 }
 
-#[derive(Debug)]
 pub(super) struct Framer {
     decompressor: Option<Box<Decompressor>>,
     format: Format,
 }
 
-#[derive(Debug)]
 enum Format {
     /// The first byte decides, since gateways mislabel bodies.
     Undecided {

@@ -15,7 +15,6 @@ pub(in crate::observe) enum Skimmed<'a> {
 /// Longer keys reach `Omit` cut to this length.
 const MAX_KEY_BYTES: usize = 24;
 
-#[derive(Debug)]
 pub(in crate::observe) struct Skimmer {
     omit: Omit,
     /// Inside a top-level array, whose items are the documents.

@@ -21,14 +21,12 @@ use super::{Rules, Skip};
 const MAX_HEAD_BYTES: usize = 8 << 10;
 
 /// The `Content-Type` is not consulted: `curl -d` sends the wrong one.
-#[derive(Debug)]
 pub(super) struct RequestReader {
     /// An error if the body cannot be read, or not to its end.
     decoding: Result<Decoding, Skip>,
     json: Json,
 }
 
-#[derive(Debug)]
 enum Decoding {
     /// With what the headers call for. The first byte decides, since some clients name a charset
     /// as their encoding, and some gateways decode a body and leave its header.
@@ -38,7 +36,6 @@ enum Decoding {
 }
 
 /// What is kept of the decoded body.
-#[derive(Debug)]
 struct Json {
     without_media: Skimmer,
     /// The body's size without its media.
