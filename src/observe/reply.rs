@@ -127,10 +127,8 @@ impl Reply {
                 {
                     begin_stream(progress, sink);
                 }
-                (
-                    bytes,
-                    (!progress.request.streamed).then_some(self.understood),
-                )
+                let whole = (!progress.request.streamed).then_some(self.understood);
+                (bytes, whole)
             }
             Frame::Unfinished(bytes) => (bytes, None),
             Frame::Foreign => return self.foreign += 1,

@@ -134,12 +134,9 @@ impl VisibleText {
         let elapsed = now.saturating_sub(self.allowance_at);
         if elapsed >= Duration::from_millis(1) {
             let earned = (elapsed.as_secs_f64() * INLINE_BYTES_PER_SECOND) as usize;
-            (self.allowance, self.allowance_at) = (
-                self.allowance
-                    .saturating_add(earned)
-                    .min(INLINE_BYTES_AT_ONCE),
-                now,
-            );
+            let saved = self.allowance.saturating_add(earned);
+            self.allowance = saved.min(INLINE_BYTES_AT_ONCE);
+            self.allowance_at = now;
         }
         self.allowance
             .checked_sub(bytes)

@@ -42,10 +42,8 @@ impl Dialect for Gemini {
             .each(|candidate: Candidate| read_candidate(&candidate, facts));
 
         let counts: Counts = chunk.usage_metadata.fields();
-        let (answer, thoughts) = (
-            counts.candidates_token_count.count(),
-            counts.thoughts_token_count.count(),
-        );
+        let answer = counts.candidates_token_count.count();
+        let thoughts = counts.thoughts_token_count.count();
         if self.one_candidate {
             facts.generated(0, answer.map(Generated::SoFar));
         }
@@ -57,12 +55,8 @@ impl Dialect for Gemini {
             output: counted.then(|| answer.unwrap_or(0) + thoughts.unwrap_or(0)),
             reasoning: thoughts,
         }));
-        if chunk
-            .prompt_feedback
-            .fields::<Feedback>()
-            .block_reason
-            .is_present()
-        {
+        let feedback: Feedback = chunk.prompt_feedback.fields();
+        if feedback.block_reason.is_present() {
             facts.tell(Fact::Done);
         }
         Ok(failed

@@ -42,19 +42,10 @@ impl Dialect for Llamacpp {
         facts.tell(Fact::Model(chunk.model));
         facts.tell(Fact::ExpectsText);
         facts.text(choice, Field::Answer, &chunk.content.text());
-        facts.generated(
-            choice,
-            chunk
-                .tokens_predicted
-                .count()
-                .or(counts.output)
-                .map(Generated::SoFar),
-        );
-        facts.prompt(
-            choice,
-            chunk.tokens_evaluated.count().or(counts.input),
-            counts.cached,
-        );
+        let generated = chunk.tokens_predicted.count().or(counts.output);
+        facts.generated(choice, generated.map(Generated::SoFar));
+        let prompt = chunk.tokens_evaluated.count().or(counts.input);
+        facts.prompt(choice, prompt, counts.cached);
         facts.tell(Fact::Timings(timings.speeds()));
         if chunk.stop.flag() == Some(true) {
             facts.finished(choice, chunk.stop_type.word());

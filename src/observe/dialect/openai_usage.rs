@@ -25,18 +25,13 @@ loose_structs! {
 /// from llama.cpp's `timings`.
 pub(super) fn counts(usage: Loose<'_>, timings: &Timings<'_>) -> Usage {
     let counts: Counts = usage.fields();
-    let details = |usage: Loose<'_>| {
-        let details: Details = usage.fields();
-        (
-            details.cached_tokens.count(),
-            details.reasoning_tokens.count(),
-        )
-    };
+    let cached_in = |details: Loose| details.fields::<Details>().cached_tokens.count();
+    let reasoning_in = |details: Loose| details.fields::<Details>().reasoning_tokens.count();
     // Those who send several names fill the spare ones with zeros, so the largest counts.
     let cached =
-        (details(counts.prompt_tokens_details).0).max(details(counts.input_tokens_details).0);
-    let reasoning = (details(counts.completion_tokens_details).1)
-        .max(details(counts.output_tokens_details).1)
+        cached_in(counts.prompt_tokens_details).max(cached_in(counts.input_tokens_details));
+    let reasoning = reasoning_in(counts.completion_tokens_details)
+        .max(reasoning_in(counts.output_tokens_details))
         .max(counts.reasoning_tokens.count());
     let cache_read = counts.cache_read_input_tokens.count();
     // Anthropic's `input_tokens` leaves out what was read from the cache or written to it.
