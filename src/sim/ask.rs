@@ -15,7 +15,7 @@ const DEFAULT_OUTPUT_TOKENS: u32 = 150;
 const MOST_OUTPUT_TOKENS: u64 = 32_768;
 const DRAFT_ACCEPTANCE: f64 = 0.6;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::VariantArray)]
 pub enum Dialect {
     OpenaiChat,
     OpenaiCompletions,
@@ -23,8 +23,6 @@ pub enum Dialect {
 }
 
 impl Dialect {
-    pub const ALL: [Self; 3] = [Self::OpenaiChat, Self::OpenaiCompletions, Self::OllamaChat];
-
     pub fn path(self) -> &'static str {
         match self {
             Self::OpenaiChat => "/v1/chat/completions",

@@ -16,7 +16,7 @@ use fastrand::Rng;
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use serde_json::json;
-use strum::{EnumString, IntoStaticStr};
+use strum::{EnumString, IntoStaticStr, VariantArray};
 use tokio::net::TcpListener;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinSet;
@@ -154,12 +154,8 @@ fn router(shared: Arc<Simulation>) -> Router {
     let mut router = Router::new()
         .route("/v1/models", get(async move || models))
         .route("/health", get(async || "ok\n"));
-    for dialect in Dialect::ALL {
-        let handler = move |State(shared): State<Arc<Simulation>>,
-                            headers: HeaderMap,
-                            body: Bytes| async move {
-            generate(&shared, dialect, &headers, &body).await
-        };
+    for &dialect in Dialect::VARIANTS {
+        let handler = move |shared, headers, body| generate(shared, dialect, headers, body);
         router = router.route(dialect.path(), post(handler));
     }
     let unknown = "the simulated engine serves /v1/chat/completions, /v1/completions, /v1/models and /api/chat";
@@ -179,14 +175,14 @@ impl IntoResponse for Refusal {
 }
 
 async fn generate(
-    shared: &Simulation,
+    State(shared): State<Arc<Simulation>>,
     dialect: Dialect,
-    headers: &HeaderMap,
-    body: &[u8],
+    headers: HeaderMap,
+    body: Bytes,
 ) -> Result<Response, Refusal> {
     let bad_request = |message| Refusal(StatusCode::BAD_REQUEST, message);
     let busy = || Refusal(StatusCode::TOO_MANY_REQUESTS, "the queue is full".into());
-    let ask = Ask::parse(dialect, body).map_err(bad_request)?;
+    let ask = Ask::parse(dialect, &body).map_err(bad_request)?;
     let fault = headers
         .get(FAULT_HEADER)
         .map(|name| String::from_utf8_lossy(name.as_bytes()).parse::<Fault>())
