@@ -1,7 +1,5 @@
 //! Amazon's binary event stream, and the APIs of Bedrock and SageMaker that come in it.
 
-use std::sync::Arc;
-
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
@@ -9,7 +7,7 @@ use toktach::observe::{Api, CountSource, Limits, Outcome, Rules, Skip};
 use toktach::tokenize::Tokenizers;
 
 use crate::exchange::{Exchange, assert_near, stream_of, usage};
-use crate::routes::{assert_measured, assert_tool_time_is_not_decoding, counts, paced};
+use crate::routes::{assert_measured, assert_tool_time_is_not_decoding, paced};
 
 const CONVERSE: &str = "/model/us.amazon.nova-pro-v1%3A0/converse-stream";
 const INVOKE: &str = "/model/m/invoke-with-response-stream";
@@ -243,7 +241,7 @@ fn claudes_count_of_its_cache_outlasts_metrics_that_lack_it() {
     let exchange = stream(INVOKE)
         .read(10.0, chunk(json!({"type": "message_start", "message": {"usage": usage}})))
         .read(20.0, chunk(json!({"type": "message_stop", METRICS: {"inputTokenCount": 5, "outputTokenCount": 2}})));
-    assert_eq!(counts(&exchange.figures()), (2000, 2));
+    assert_eq!(exchange.counts(), (2000, 2));
 }
 
 #[test]
@@ -375,12 +373,9 @@ fn a_message_past_the_bound_is_passed_over_and_the_rest_is_read() {
         limits,
     );
     let huge = converse().read(880.0, block(0, json!({"text": " tea".repeat(1_000)})));
-    let exchange = Exchange {
-        rules: Arc::new(rules),
-        ..stop(huge, 880.0, 1_040)
-    };
+    let exchange = stop(huge, 880.0, 1_040).under(rules);
     let figures = exchange.figures();
-    assert_eq!(counts(&figures), (9, 1_040));
+    assert_eq!(exchange.counts(), (9, 1_040));
     assert_eq!(&figures.skips[..], &[Skip::TooLarge][..]);
     assert_eq!(exchange.resplit(|| 7).figures(), figures);
 }

@@ -3,27 +3,15 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use toktach::observe::{Api, CountSource, Limits, Outcome, PendingFigures, Rules, Skip};
+use toktach::observe::{Api, CountSource, Limits, Outcome, Rules, Skip};
 use toktach::tokenize::Tokenizers;
 
 use crate::exchange::{Exchange, O200K, assert_near, delta, finish, usage};
-
-fn counts(exchange: &Exchange) -> (u64, u64) {
-    let figures = exchange.figures();
-    assert_eq!(figures.outcome, Outcome::Ok);
-    (
-        figures.input.unwrap().tokens,
-        figures.output.unwrap().tokens,
-    )
-}
+use crate::routes::request;
 
 #[test]
 fn routes_are_known_under_any_prefix() {
-    let route = |path, request| {
-        let observed =
-            Exchange::whole(path, request, json!({})).observe_with(PendingFigures::into_figures)?;
-        Some((observed.figures.request.api, observed.figures.request.model))
-    };
+    let route = |path, body| request(path, body).map(|request| (request.api, request.model));
     let named = |api, model: &str| Some((api, Some(model.to_owned())));
     let path = "/team/a/v1/chat/completions/?key=1";
     assert_eq!(
@@ -72,7 +60,7 @@ fn a_setting_maps_further_routes() {
     let exchange = Exchange::stream("/endpoint/invocations")
         .chunks(2, "a", 1.0, 1.0)
         .finish("stop", usage(3));
-    assert_eq!(counts(&exchange.under(rules)), (9, 3));
+    assert_eq!(exchange.under(rules).counts(), (9, 3));
 }
 
 #[test]
@@ -107,7 +95,7 @@ fn whole_replies_are_tokenized_in_every_api() {
     ];
     for (path, reply) in replies {
         let exchange = Exchange::whole(path, json!({"inputs": "tea", "stream": false}), reply);
-        assert_eq!(counts(&exchange), (1, 2), "{path}");
+        assert_eq!(exchange.counts(), (1, 2), "{path}");
         let figures = exchange.figures();
         assert_eq!(figures.time_to_first_token, None, "{path}");
         assert_eq!(figures.output_speed, None, "{path}");
@@ -119,7 +107,7 @@ fn whole_replies_are_tokenized_in_every_api() {
 #[test]
 fn a_batch_adds_its_prompts_and_choices_share_one() {
     let item = |prompt: u64| json!({"text": "a", "meta_info": {"prompt_tokens": prompt, "completion_tokens": 5, "finish_reason": {"type": "length"}}});
-    let of = |request, reply| counts(&Exchange::whole("/generate", request, reply));
+    let of = |request, reply| Exchange::whole("/generate", request, reply).counts();
     let batch = json!({"text": ["a", "b"]});
     assert_eq!(of(batch, json!([item(3), item(4)])), (7, 10));
     let choices = json!({"text": "a", "sampling_params": {"n": 2}});
@@ -138,7 +126,7 @@ fn one_usage_beside_the_last_choice_covers_them_all() {
         last,
     ];
     let exchange = Exchange::chat().then_all(events);
-    assert_eq!(counts(&exchange), (9, 7));
+    assert_eq!(exchange.counts(), (9, 7));
 }
 
 #[test]
@@ -146,7 +134,7 @@ fn llamacpps_count_of_only_its_first_choice_is_not_the_replys() {
     let choice = |index| json!({"index": index, "message": {"content": "green tea"}, "finish_reason": "length"});
     let reply = json!({"choices": [choice(0), choice(1)], "usage": usage(2), "timings": {"predicted_n": 2}});
     let exchange = Exchange::whole_chat(json!({"n": 2}), reply);
-    assert_eq!(counts(&exchange), (9, 4));
+    assert_eq!(exchange.counts(), (9, 4));
 }
 
 #[test]
@@ -176,7 +164,7 @@ fn engine_timings_are_read_wherever_they_are() {
         .header("x-prompt-tokens", "7")
         .header("x-generated-tokens", "20")
         .header("x-inference-time", "500");
-    assert_eq!(counts(&tgi), (7, 20));
+    assert_eq!(tgi.counts(), (7, 20));
     let llamacpp =
         json!({"prompt_n": 80, "prompt_ms": 100, "predicted_n": 20, "predicted_ms": 500});
     let vllm =
@@ -340,7 +328,7 @@ fn usage_inside_each_choice_adds_up() {
     let choice = |index, tokens| json!({"index": index, "message": {"content": "tea"}, "usage": usage(tokens)});
     let reply = json!({"choices": [choice(0, 50), choice(1, 51)]});
     let exchange = Exchange::whole_chat(json!({"n": 2}), reply);
-    assert_eq!(counts(&exchange), (9, 101));
+    assert_eq!(exchange.counts(), (9, 101));
 }
 
 #[test]
@@ -360,5 +348,5 @@ fn text_that_a_choice_gives_in_two_fields_counts_once() {
 
     let reply = json!({"choices": [{"text": " tea", "message": {"content": " tea"}}]});
     let whole = Exchange::whole_chat(json!({"prompt": "a"}), reply);
-    assert_eq!(counts(&whole).1, 1);
+    assert_eq!(whole.counts().1, 1);
 }

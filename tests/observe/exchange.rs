@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use http::HeaderMap;
 use serde_json::{Value, json};
 use toktach::observe::{
-    Count, CountSource, Ending, Event, Observer, Output, PendingFigures, RequestFigures, Rules,
-    Skip,
+    Count, CountSource, Ending, Event, Observer, Outcome, Output, PendingFigures, RequestFigures,
+    Rules, Skip,
 };
 use toktach::tokenize::{Source, Tokenizers, Vocabulary};
 
@@ -187,6 +187,17 @@ impl Exchange {
 
     pub fn figures(&self) -> RequestFigures {
         self.observe().figures
+    }
+
+    /// The tokens of the prompt and of the reply, which must have succeeded.
+    #[track_caller]
+    pub fn counts(&self) -> (u64, u64) {
+        let figures = self.figures();
+        assert_eq!(figures.outcome, Outcome::Ok);
+        (
+            figures.input.unwrap().tokens,
+            figures.output.unwrap().tokens,
+        )
     }
 
     #[track_caller]

@@ -1,7 +1,7 @@
 //! Which API a request is in, and the APIs of Cohere, Vertex AI, Gemini's Interactions and vLLM.
 
 use serde_json::{Value, json};
-use toktach::observe::{Api, CountSource, Outcome, PendingFigures, Request, RequestFigures, Skip};
+use toktach::observe::{Api, CountSource, Outcome, PendingFigures, Request, Skip};
 
 use crate::exchange::{Exchange, assert_near, ms, rules};
 
@@ -16,21 +16,13 @@ fn paced_events(exchange: Exchange, start: f64, data: Value) -> Exchange {
     paced(exchange, start, |_| format!("data: {data}\n\n").into())
 }
 
-pub fn counts(figures: &RequestFigures) -> (u64, u64) {
-    (
-        figures.input.unwrap().tokens,
-        figures.output.unwrap().tokens,
-    )
-}
-
 /// For a prompt of nine tokens, and a reply of forty that is `paced` from 0.1 s.
 #[track_caller]
 pub fn assert_measured(exchange: &Exchange, api: Api) {
     let observed = exchange.observe();
     let figures = &observed.figures;
     assert_eq!(figures.request.api, api);
-    assert_eq!(figures.outcome, Outcome::Ok);
-    assert_eq!(counts(figures), (9, 40));
+    assert_eq!(exchange.counts(), (9, 40));
     assert_eq!(&figures.skips[..], &[][..]);
     assert_eq!(figures.time_to_first_token, ms(100));
     assert_near(figures.output_speed, 50.0);
@@ -51,7 +43,7 @@ pub fn assert_tool_time_is_not_decoding(exchange: &Exchange, live_tokens: u64) {
     assert_eq!(observed.live_tokens(), live_tokens);
 }
 
-fn request(path: &str, body: Value) -> Option<Request> {
+pub fn request(path: &str, body: Value) -> Option<Request> {
     let observed =
         Exchange::whole(path, body, json!({})).observe_with(PendingFigures::into_figures);
     observed.map(|observed| observed.figures.request)
@@ -199,11 +191,7 @@ fn token_ids_without_text_are_output() {
     speculative.assert_speed(150.0);
 
     // Our own vocabulary has no text to count.
-    let figures = Exchange {
-        rules: rules(CountSource::Tokenizer),
-        ..exchange
-    }
-    .figures();
+    let figures = exchange.under(rules(CountSource::Tokenizer)).figures();
     assert_eq!(figures.output, None);
     assert_eq!(figures.output_speed, None);
     assert_eq!(figures.skips, vec![Skip::NoCount]);
@@ -319,10 +307,10 @@ fn an_interactions_summarised_thoughts_are_counted_and_not_timed() {
         3000.0,
         step_delta(1, tea()),
     );
-    let figures = complete(exchange, 40, 300).figures();
-    assert_eq!(counts(&figures), (9, 340));
-    assert_eq!(figures.reasoning_tokens, Some(300));
-    assert_near(figures.output_speed, 50.0);
+    let exchange = complete(exchange, 40, 300);
+    assert_eq!(exchange.counts(), (9, 340));
+    assert_eq!(exchange.figures().reasoning_tokens, Some(300));
+    exchange.assert_speed(50.0);
 }
 
 #[test]

@@ -245,11 +245,8 @@ fn each_figure_is_right_or_absent_with_a_reason() {
         let mut lines = Lines::of(&exchange);
         let exchange = lines.play(&exchange);
         let truth = exchange.figures();
-        let tokenized = Exchange {
-            rules: rules(CountSource::Tokenizer),
-            ..exchange.clone()
-        }
-        .figures();
+        let by_tokenizer = exchange.clone().under(rules(CountSource::Tokenizer));
+        let tokenized = by_tokenizer.figures();
         let every_key = lines.keys().into_iter().map(Some);
         for renamed in every_key.chain(vec![None; RANDOM_ROUNDS]) {
             let mut changed = lines.clone();
