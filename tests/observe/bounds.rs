@@ -157,18 +157,13 @@ fn a_running_count_is_not_the_total_once_later_output_is_lost() {
     let huge = "x".repeat(50_000);
     let output = |chunks: Vec<Value>| {
         let exchange = Exchange::stream("/v1beta/models/m:streamGenerateContent").read(100.0, "");
-        let figures = bounded(chunks.into_iter().fold(exchange, Exchange::then)).figures();
+        let figures = bounded(exchange.then_all(chunks)).figures();
         figures.output.map(|output| output.tokens)
     };
     let (first, lost) = (chunk("tea", 1, ""), chunk(&huge, 9000, ""));
-    assert_eq!(
-        output(vec![first.clone(), chunk(&huge, 9000, "STOP")]),
-        None
-    );
-    assert_eq!(
-        output(vec![first, lost.clone(), chunk("tea", 9001, "STOP")]),
-        Some(9001)
-    );
+    let (lost_last, last) = (chunk(&huge, 9000, "STOP"), chunk("tea", 9001, "STOP"));
+    assert_eq!(output(vec![first.clone(), lost_last]), None);
+    assert_eq!(output(vec![first, lost.clone(), last]), Some(9001));
     assert_eq!(output(vec![chunk("tea", 1, "STOP"), lost]), Some(1));
 }
 

@@ -81,31 +81,23 @@ fn each_choice_and_field_is_joined_on_its_own() {
 fn a_prompt_is_its_text_without_structure_or_media() {
     let image = "A".repeat(100_000);
     let tea = whole_text_count("green tea");
-    let requests = [
-        (
-            json!({"messages": [{"role": "user", "content": [{"type": "text", "text": "green tea"}, {"type": "image_url", "image_url": {"url": image}}]}]}),
-            tea,
-        ),
-        (
-            json!({"system": "green tea", "messages": [{"role": "user", "content": [{"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": image}}]}]}),
-            tea,
-        ),
-        (
-            json!({"contents": [{"parts": [{"text": "green tea"}, {"inlineData": {"data": image}}]}], "user": "someone"}),
-            tea,
-        ),
-        (
-            json!({"prompt": ["green tea", "green tea"], "images": [image], "max_tokens": 5}),
-            2 * tea,
-        ),
-        (json!({"prompt": [[1, 2, 3], [4]], "stop": ["end"]}), 4),
-    ];
-    for (request, tokens) in requests {
+    let input = |request| {
         let reply = json!({"choices": [{"text": "a"}]});
         let figures = Exchange::whole("/v1/completions", request, reply).figures();
-        assert_eq!(figures.input, counted(tokens, CountSource::Tokenizer));
         assert!(figures.request.estimated_prompt_tokens < 100);
+        figures.input
+    };
+    for request in [
+        json!({"messages": [{"role": "user", "content": [{"type": "text", "text": "green tea"}, {"type": "image_url", "image_url": {"url": image}}]}]}),
+        json!({"system": "green tea", "messages": [{"role": "user", "content": [{"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": image}}]}]}),
+        json!({"contents": [{"parts": [{"text": "green tea"}, {"inlineData": {"data": image}}]}], "user": "someone"}),
+    ] {
+        assert_eq!(input(request), counted(tea, CountSource::Tokenizer));
     }
+    let batch = json!({"prompt": ["green tea", "green tea"], "images": [image], "max_tokens": 5});
+    assert_eq!(input(batch), counted(2 * tea, CountSource::Tokenizer));
+    let ids = json!({"prompt": [[1, 2, 3], [4]], "stop": ["end"]});
+    assert_eq!(input(ids), counted(4, CountSource::Tokenizer));
 }
 
 #[test]

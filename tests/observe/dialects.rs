@@ -216,11 +216,9 @@ fn statuses_become_outcomes() {
         (307, Outcome::Rejected),
         (503, Outcome::UpstreamError),
     ] {
-        let figures = Exchange {
-            status,
-            ..Exchange::chat()
-        }
-        .figures();
+        let mut exchange = Exchange::chat();
+        exchange.status = status;
+        let figures = exchange.figures();
         assert_eq!(figures.outcome, outcome);
         assert_eq!(figures.input, None);
         assert_eq!(figures.output, None);
@@ -248,24 +246,19 @@ fn the_body_decides_whether_it_is_a_stream() {
 
 #[test]
 fn a_reply_that_cannot_be_understood_is_a_skip_and_no_failure() {
-    let bodies = [
-        ("text/html", "<html>\n<p>Hello</p>\n</html>"),
-        ("application/json", "{\"answer\":\"tea\"}"),
-        ("application/json", "{oops}"),
-        ("text/event-stream", "data: tea\n\ndata: [DONE]\n\n"),
-    ];
-    let exchanges = bodies.map(|(content_type, body)| {
-        Exchange::chat()
-            .header("content-type", content_type)
-            .read(1.0, body)
-    });
-    let unknown_encoding = Exchange::chat()
-        .header("content-encoding", "compress")
-        .read(1.0, "abc");
-    let corrupt = Exchange::chat()
-        .header("content-encoding", "gzip")
-        .read(1.0, "this is no gzip stream");
-    for exchange in exchanges.into_iter().chain([unknown_encoding, corrupt]) {
+    for (header, value, body) in [
+        ("content-type", "text/html", "<html>\n<p>Hello</p>\n</html>"),
+        ("content-type", "application/json", "{\"answer\":\"tea\"}"),
+        ("content-type", "application/json", "{oops}"),
+        (
+            "content-type",
+            "text/event-stream",
+            "data: tea\n\ndata: [DONE]\n\n",
+        ),
+        ("content-encoding", "compress", "abc"),
+        ("content-encoding", "gzip", "this is no gzip stream"),
+    ] {
+        let exchange = Exchange::chat().header(header, value).read(1.0, body);
         let figures = exchange.figures();
         assert_eq!(figures.outcome, Outcome::Ok);
         assert_eq!(figures.output, None);

@@ -178,12 +178,10 @@ fn running_counts_give_the_speed_whatever_the_vocabulary() {
 
 #[test]
 fn several_choices_give_the_speed_of_one() {
+    let tea = |choice| delta(choice, json!({"content": " tea"}));
     let mut exchange = Exchange::chat();
     for step in 0..80 {
-        exchange = exchange.event(
-            100.0 + 10.0 * step as f64,
-            delta(step % 2, json!({"content": " tea"})),
-        );
+        exchange = exchange.event(100.0 + 10.0 * step as f64, tea(step % 2));
     }
     let observed = exchange
         .then(finish(1, "stop"))

@@ -31,17 +31,12 @@ fn load(location: &str, cache: Option<&Path>) -> Result<u64, String> {
 fn each_kind_of_model_counts_without_its_padding_or_truncation() {
     let bpe = json!({"type": "BPE", "vocab": {"t": 0, "e": 1, "a": 2, "p": 3, "o": 4, "te": 5, "tea": 6}, "merges": ["t e", "te a"]});
     let unigram = json!({"type": "Unigram", "unk_id": 0, "vocab": [["[UNK]", 0.0], ["▁tea", -1.0], ["p", -2.0], ["ot", -2.0]]});
+    let metaspace = json!({"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always"});
     let files = [
         (wordpiece(), 2000),
         (format!("\u{feff}{}", wordpiece()), 2000),
         (tokenizer_json(bpe, json!({"type": "Whitespace"})), 4000),
-        (
-            tokenizer_json(
-                unigram,
-                json!({"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always"}),
-            ),
-            3000,
-        ),
+        (tokenizer_json(unigram, metaspace), 3000),
     ];
     for (json, tokens) in files {
         let folder = tempfile::tempdir().unwrap();
@@ -58,11 +53,8 @@ fn a_model_name_is_found_in_the_hub_cache_or_the_error_says_how_to_fetch_it() {
     let cache =
         hub_cache(|name| (name == "HF_HOME").then(|| home.path().to_str().unwrap().to_owned()))
             .unwrap();
-    assert!(
-        load("org/tea-1.5B", Some(&cache))
-            .unwrap_err()
-            .contains("hf download org/tea-1.5B tokenizer.json")
-    );
+    let error = load("org/tea-1.5B", Some(&cache)).unwrap_err();
+    assert!(error.contains("hf download org/tea-1.5B tokenizer.json"));
 
     let repository = home.path().join("hub/models--org--tea-1.5B");
     fs::create_dir_all(repository.join("snapshots/abc")).unwrap();
@@ -113,10 +105,7 @@ fn another_file_of_the_model_is_refused_for_what_it_is() {
     ] {
         let file = tempfile::NamedTempFile::new().unwrap();
         fs::write(&file, contents).unwrap();
-        assert!(
-            load(file.path().to_str().unwrap(), None)
-                .unwrap_err()
-                .starts_with("it is not a tokenizer.json")
-        );
+        let error = load(file.path().to_str().unwrap(), None).unwrap_err();
+        assert!(error.starts_with("it is not a tokenizer.json"), "{error}");
     }
 }
