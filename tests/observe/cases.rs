@@ -1,10 +1,10 @@
 //! The model-labelled cases and the recordings of real engines in `tests/data`.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use toktach::observe::CountSource::{Engine, Tokenizer};
 use toktach::observe::Outcome;
 
-use crate::exchange::{Exchange, counted};
+use crate::exchange::{ENCODINGS, Exchange, counted};
 
 /// Read off each recording: the milliseconds to its first output, the tokens after its first burst,
 /// and the milliseconds that they took.
@@ -36,7 +36,10 @@ fn exchange(record: &Value, content_type: &str) -> Exchange {
     exchange
 }
 
-/// Write `n` comes at `100 * (n + 1)` ms.
+fn time_of_write(index: u64) -> f64 {
+    100.0 * (index + 1) as f64
+}
+
 pub fn cases() -> Vec<(Value, Exchange)> {
     let cases = concat!(
         include_str!("../data/cases.jsonl"),
@@ -46,16 +49,12 @@ pub fn cases() -> Vec<(Value, Exchange)> {
     .map(|line| {
         let case: Value = serde_json::from_str(line).unwrap();
         let mut exchange = exchange(&case, case["content_type"].as_str().unwrap());
-        for (index, write) in case["writes"].as_array().unwrap().iter().enumerate() {
-            exchange = exchange.read(100.0 * (index + 1) as f64, write.as_str().unwrap());
+        for (index, write) in (0..).zip(case["writes"].as_array().unwrap()) {
+            exchange = exchange.read(time_of_write(index), write.as_str().unwrap());
         }
         (case, exchange)
     });
     cases.collect()
-}
-
-pub fn captures() -> Vec<(String, Value, Exchange)> {
-    recordings("captures")
 }
 
 pub fn recordings(folder: &str) -> Vec<(String, Value, Exchange)> {
@@ -74,11 +73,8 @@ pub fn recordings(folder: &str) -> Vec<(String, Value, Exchange)> {
         for read in capture["reads"].as_array().unwrap() {
             exchange = exchange.read(read[0].as_f64().unwrap(), read[1].as_str().unwrap());
         }
-        (
-            path.file_stem().unwrap().to_str().unwrap().to_owned(),
-            capture,
-            exchange,
-        )
+        let name = path.file_stem().unwrap().to_str().unwrap();
+        (name.to_owned(), capture, exchange)
     });
     captures.collect()
 }
@@ -87,18 +83,9 @@ fn check(case: &Value, exchange: &Exchange, form: &str) {
     let name = format!("{} {form}", case["name"]);
     let observed = exchange.observe();
     let figures = &observed.figures;
-    assert_eq!(
-        serde_json::to_value(figures.outcome).unwrap(),
-        case["expect"]["outcome"],
-        "{name}"
-    );
-    assert_eq!(
-        observed.first_output_at,
-        case["first_token_write"]
-            .as_f64()
-            .map(|write| 100.0 * (write + 1.0)),
-        "{name}"
-    );
+    assert_eq!(json!(figures.outcome), case["expect"]["outcome"], "{name}");
+    let first_output_at = case["first_token_write"].as_u64().map(time_of_write);
+    assert_eq!(observed.first_output_at, first_output_at, "{name}");
     for (count, expected) in [
         (figures.input, &case["expect"]["input_tokens"]),
         (figures.output, &case["expect"]["output_tokens"]),
@@ -127,7 +114,7 @@ fn every_case_holds_as_written_a_byte_at_a_time_and_compressed() {
     for (case, exchange) in cases {
         check(&case, &exchange, "as written");
         check(&case, &exchange.clone().resplit(|| 1), "a byte at a time");
-        for encoding in ["gzip", "deflate", "raw deflate", "br", "zstd"] {
+        for encoding in ENCODINGS {
             let compressed = exchange.clone().compressed(encoding);
             check(&case, &compressed, encoding);
             check(&case, &compressed.resplit(|| 1), encoding);
@@ -137,7 +124,7 @@ fn every_case_holds_as_written_a_byte_at_a_time_and_compressed() {
 
 #[test]
 fn every_capture_gives_the_engines_counts_and_the_timings_of_its_reads() {
-    let captures = captures();
+    let captures = recordings("captures");
     assert_eq!(captures.len(), 38, "raise this when you add a capture");
     for (name, capture, exchange) in captures {
         let (figures, truth) = (exchange.figures(), &capture["truth"]);
@@ -190,20 +177,12 @@ fn every_capture_gives_the_engines_counts_and_the_timings_of_its_reads() {
 #[test]
 fn the_result_does_not_depend_on_where_reads_split_the_bytes() {
     let mut random = fastrand::Rng::with_seed(1);
-    let exchanges = cases()
-        .into_iter()
-        .map(|case| case.1)
-        .chain(captures().into_iter().map(|capture| capture.2));
-    for exchange in exchanges {
+    let captures = recordings("captures").into_iter().map(|capture| capture.2);
+    for exchange in cases().into_iter().map(|case| case.1).chain(captures) {
         let whole = exchange.observe();
         for longest in [2, 3, 7, 20, 50, 300] {
-            assert_eq!(
-                exchange
-                    .clone()
-                    .resplit(|| random.usize(1..=longest))
-                    .observe(),
-                whole
-            );
+            let split = exchange.clone().resplit(|| random.usize(1..=longest));
+            assert_eq!(split.observe(), whole);
         }
     }
 }

@@ -12,6 +12,8 @@ use toktach::observe::{
 };
 use toktach::tokenize::{Source, Tokenizers, Vocabulary};
 
+pub const ENCODINGS: [&str; 5] = ["gzip", "deflate", "raw deflate", "br", "zstd"];
+
 pub static O200K: LazyLock<Arc<Vocabulary>> =
     LazyLock::new(|| Vocabulary::load(&Source::O200kBase, None).unwrap());
 

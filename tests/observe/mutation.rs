@@ -61,12 +61,8 @@ fn mutated_traffic_never_panics_and_never_depends_on_its_reads() {
             // The request has lost the keys that showed its API.
             None => assert!(exchange.rules.route(&exchange.path).unwrap().is_doubtful()),
         }
-        assert_eq!(
-            exchange
-                .resplit(|| random.usize(1..40))
-                .observe_with(PendingFigures::into_figures),
-            whole,
-            "round {round}"
-        );
+        let exchange = exchange.resplit(|| random.usize(1..40));
+        let split = exchange.observe_with(PendingFigures::into_figures);
+        assert_eq!(split, whole, "round {round}");
     }
 }

@@ -3,9 +3,7 @@
 use serde_json::{Value, json};
 use toktach::observe::{CountSource, Outcome, Skip};
 
-use crate::exchange::{Exchange, counted, stream_of, usage};
-
-const ENCODINGS: [&str; 5] = ["gzip", "deflate", "raw deflate", "br", "zstd"];
+use crate::exchange::{ENCODINGS, Exchange, counted, stream_of, usage};
 
 /// Forty tokens at 50 a second, in reply to a prompt of this many.
 fn chat(prompt_tokens: usize, usage: Value) -> Exchange {
