@@ -139,7 +139,7 @@ settings! {
         total_read_ahead_bytes: usize = one(size), "SIZE" = "64MiB", "The same for all bodies together.";
         max_observed_bytes: usize = one(size), "SIZE" = "16MiB", "The largest event, non-streamed reply or prompt that is measured, not counting images and vectors.";
         total_event_bytes: usize = one(size), "SIZE" = "64MiB", "Memory for the unfinished events and decompression windows of all streams.";
-        total_text_bytes: usize = one(size), "SIZE" = "64MiB", "Memory for prompts and replies that the tokenizer may have to count. Uploads that are still arriving may take half.";
+        total_text_bytes: usize = one(size), "SIZE" = "64MiB", "Memory for prompts and replies that the tokenizer may have to count. Uploads that are still arriving may take half, or max_observed_bytes if that is more.";
         tokenizer_backlog_bytes: usize = one(size), "SIZE" = "32MiB", "How much of that may be queued for the tokenizer.";
     }
 }
