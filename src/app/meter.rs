@@ -45,7 +45,7 @@ impl Meter {
             let dropped = self
                 .metrics
                 .process_counter(CounterId::DroppedLogLines, &[]);
-            RequestLog::open(settings, move |lines| dropped.add(lines)).map(Arc::new)
+            RequestLog::open(settings, dropped).map(Arc::new)
         };
         let log = settings.map(open).transpose()?;
         *self.log.write() = log;

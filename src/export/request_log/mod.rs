@@ -17,7 +17,7 @@ pub use line::{FORMAT, Line, VERSION, rounded};
 pub use output::Destination;
 pub use time::parse_time;
 
-use crate::metrics::Deployment;
+use crate::metrics::{Counter, Deployment};
 use crate::observe::RequestFigures;
 use output::Output;
 use queue::Queue;
@@ -39,15 +39,11 @@ pub struct RequestLog {
 }
 
 impl RequestLog {
-    /// Opens the destination and starts the writing thread. `dropped` is told, from any thread,
-    /// how many more lines were lost.
-    pub fn open(
-        settings: Settings,
-        dropped: impl Fn(u64) + Send + Sync + 'static,
-    ) -> anyhow::Result<Self> {
+    /// Opens the destination and starts the writing thread. `dropped` counts the lines that are lost.
+    pub fn open(settings: Settings, dropped: Counter) -> anyhow::Result<Self> {
         let destination = &settings.destination;
         let queue = Output::open(destination)
-            .and_then(|output| Queue::start(output, Box::new(dropped)))
+            .and_then(|output| Queue::start(output, dropped))
             .with_context(|| format!("cannot open the request log {destination}"))?;
         Ok(Self { queue, settings })
     }

@@ -8,6 +8,7 @@ use std::{io, mem, thread};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::Line;
+use crate::metrics::Counter;
 
 /// At about 1 KB a line, 8 MB; it rides out a disk that pauses for seconds.
 const CAPACITY: usize = 8192;
@@ -18,15 +19,13 @@ pub(super) trait Sink: Send + 'static {
     fn reopen(&mut self) -> io::Result<()>;
 }
 
-type Dropped = Box<dyn Fn(u64) + Send + Sync>;
-
 pub(super) struct Queue(Arc<Channel>);
 
 struct Channel {
     state: Mutex<State>,
     work: Condvar,
     idle: Condvar,
-    dropped: Dropped,
+    dropped: Counter,
 }
 
 #[derive(Default)]
@@ -39,7 +38,7 @@ struct State {
 }
 
 impl Queue {
-    pub fn start(sink: impl Sink, dropped: Dropped) -> io::Result<Self> {
+    pub fn start(sink: impl Sink, dropped: Counter) -> io::Result<Self> {
         let shared = Arc::new(Channel {
             state: Mutex::default(),
             work: Condvar::new(),
@@ -57,8 +56,7 @@ impl Queue {
     pub fn push(&self, line: Line) {
         let mut state = self.0.state.lock();
         if state.closed || state.lines.len() >= CAPACITY {
-            drop(state);
-            (self.0.dropped)(1);
+            self.0.dropped.add(1);
         } else {
             state.lines.push_back(line);
             self.0.work.notify_one();
@@ -78,10 +76,7 @@ impl Queue {
         self.0.idle.wait_while_for(&mut state, busy, deadline);
         let lost =
             mem::take(&mut state.lines).len() as u64 + u64::from(mem::take(&mut state.writing));
-        drop(state);
-        if lost > 0 {
-            (self.0.dropped)(lost);
-        }
+        self.0.dropped.add(lost);
     }
 }
 
@@ -108,7 +103,7 @@ impl Channel {
                 let written =
                     MutexGuard::unlocked(&mut state, || write(&line, &mut sink, &mut failing));
                 if mem::take(&mut state.writing) && !written {
-                    (self.dropped)(1);
+                    self.dropped.add(1);
                 }
             } else {
                 self.idle.notify_all();
@@ -141,7 +136,6 @@ fn write(line: &Line, sink: &mut impl Sink, failing: &mut bool) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::atomic::{AtomicU64, Ordering};
     use std::sync::mpsc;
 
     use super::*;
@@ -172,45 +166,33 @@ mod tests {
         .unwrap()
     }
 
-    fn start() -> (
-        Queue,
-        mpsc::Receiver<()>,
-        mpsc::Sender<io::Result<()>>,
-        Arc<AtomicU64>,
-    ) {
+    fn start() -> (Queue, mpsc::Receiver<()>, mpsc::Sender<io::Result<()>>) {
         let (began, writes) = mpsc::channel();
         let (answer, results) = mpsc::channel();
-        let dropped = Arc::new(AtomicU64::new(0));
-        let counter = Arc::clone(&dropped);
-        let count = move |lines| _ = counter.fetch_add(lines, Ordering::Relaxed);
-        (
-            Queue::start(Scripted { began, results }, Box::new(count)).unwrap(),
-            writes,
-            answer,
-            dropped,
-        )
+        let queue = Queue::start(Scripted { began, results }, Counter::default());
+        (queue.unwrap(), writes, answer)
     }
 
     #[test]
     fn a_blocked_sink_holds_up_neither_traffic_nor_shutdown() {
-        let (queue, writes, _answer, dropped) = start();
+        let (queue, writes, _answer) = start();
         queue.push(line());
         writes.recv().unwrap();
         (0..CAPACITY + 10).for_each(|_| queue.push(line()));
-        assert_eq!(dropped.load(Ordering::Relaxed), 10);
+        assert_eq!(queue.0.dropped.get(), 10);
         queue.close(Duration::from_millis(10));
-        assert_eq!(dropped.load(Ordering::Relaxed), CAPACITY as u64 + 11);
+        assert_eq!(queue.0.dropped.get(), CAPACITY as u64 + 11);
     }
 
     #[test]
     fn a_failed_write_drops_that_line_alone() {
-        let (queue, writes, answer, dropped) = start();
+        let (queue, writes, answer) = start();
         for result in [Ok(()), Err(io::ErrorKind::StorageFull.into()), Ok(())] {
             answer.send(result).unwrap();
             queue.push(line());
         }
         queue.close(Duration::from_secs(60));
         assert_eq!(writes.try_iter().count(), 3);
-        assert_eq!(dropped.load(Ordering::Relaxed), 1);
+        assert_eq!(queue.0.dropped.get(), 1);
     }
 }
