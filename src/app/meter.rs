@@ -39,8 +39,11 @@ impl Meter {
         self.log.read().clone()
     }
 
-    /// Opens the new log before it lets go of the old, which still writes what it has queued.
+    /// Opens a changed log before it lets go of the old, which still writes what it has queued.
     pub fn log_to(&self, settings: Option<request_log::Settings>) -> anyhow::Result<()> {
+        if settings.as_ref() == self.log().as_ref().map(|log| &log.settings) {
+            return Ok(());
+        }
         let open = |settings| {
             let dropped = self
                 .metrics

@@ -10,91 +10,70 @@ use tokio::task::spawn_blocking;
 use super::config::{Config, Error, Sources};
 use super::logging;
 use super::meter::Meter;
-use crate::export::request_log;
+use crate::metrics::Metrics;
 
 /// The contents are polled, because Kubernetes and editors replace a file in ways that defeat a watch.
 const POLL_EVERY: Duration = Duration::from_millis(500);
 
-pub struct Reloader {
-    sources: Arc<Sources>,
-    /// As at start-up, for the settings that cannot change.
-    started_with: Config,
-    /// The request log that is in force.
-    log: Option<request_log::Settings>,
-    meter: Arc<Meter>,
+/// `started_with` is kept for the settings that cannot change.
+pub async fn run(sources: Sources, started_with: Config, meter: Arc<Meter>, mut hangups: Signal) {
+    let sources = Arc::new(sources);
+    // A pipe, as in `--config <(...)`, can be read only once.
+    let file = started_with.values.config.clone();
+    let file = file.filter(|file| file.is_file());
+    let mut applied = started_with.file_contents.clone();
+    let mut previous = applied.clone();
+    loop {
+        let asked = tokio::select! {
+            _ = hangups.recv() => true,
+            () = tokio::time::sleep(POLL_EVERY), if file.is_some() => false,
+        };
+        if let (true, Some(log)) = (asked, meter.log()) {
+            log.reopen();
+        }
+        let Some(file) = &file else { continue };
+        let contents = read(file.clone()).await;
+        // A file caught halfway through being written can be valid, so a change must hold still.
+        let settled = contents == previous;
+        if asked || (settled && contents != applied) {
+            applied.clone_from(&contents);
+            let (sources, own, contents) = (sources.clone(), meter.clone(), contents.clone());
+            if let Ok(loaded) = spawn_blocking(move || load(&sources, contents, &own)).await {
+                apply(loaded, &started_with, &meter.metrics);
+            }
+        }
+        previous = contents;
+    }
 }
 
-impl Reloader {
-    pub fn new(sources: Sources, started_with: Config, meter: Arc<Meter>) -> Self {
-        Self {
-            sources: Arc::new(sources),
-            log: started_with.request_log.clone(),
-            started_with,
-            meter,
-        }
+/// Also moves the request log, since one that cannot be opened refuses the whole change.
+fn load(sources: &Sources, contents: Option<Vec<u8>>, meter: &Meter) -> Result<Config, Error> {
+    let mut config = sources.load_with(contents)?;
+    if let Some(log) = &mut config.request_log {
+        log.deployment = meter.metrics.deployment().clone();
     }
+    let moved = meter.log_to(config.request_log.clone());
+    moved.map_err(|error| config.error("request_log", error))?;
+    Ok(config)
+}
 
-    pub async fn run(mut self, mut hangups: Signal) {
-        // A pipe, as in `--config <(...)`, can be read only once.
-        let file = self.started_with.values.config.clone();
-        let file = file.filter(|file| file.is_file());
-        let mut applied = self.started_with.file_contents.clone();
-        let mut previous = applied.clone();
-        loop {
-            let asked = tokio::select! {
-                _ = hangups.recv() => true,
-                () = tokio::time::sleep(POLL_EVERY), if file.is_some() => false,
-            };
-            if let (true, Some(log)) = (asked, self.meter.log()) {
-                log.reopen();
+fn apply(loaded: Result<Config, Error>, started_with: &Config, metrics: &Metrics) {
+    match loaded {
+        Ok(config) => {
+            logging::set_level(config.values.log_level);
+            metrics.reload(&config.metrics.policy, Instant::now());
+            metrics.set_measuring(config.values.measure);
+            metrics.config_loaded(SystemTime::now());
+            tracing::info!("configuration reloaded");
+            for setting in config.needing_restart(started_with) {
+                tracing::warn!(setting, "changed, but takes effect only at the next start");
             }
-            let Some(file) = &file else { continue };
-            let contents = read(file.clone()).await;
-            // A file caught halfway through being written can be valid, so a change must hold still.
-            let settled = contents == previous;
-            if asked || (settled && contents != applied) {
-                self.apply(contents.clone()).await;
-                applied.clone_from(&contents);
-            }
-            previous = contents;
         }
-    }
-
-    async fn apply(&mut self, contents: Option<Vec<u8>>) {
-        let (sources, meter, log) = (self.sources.clone(), self.meter.clone(), self.log.clone());
-        let load = move || -> Result<Config, Error> {
-            let mut config = sources.load_with(contents)?;
-            if let Some(log) = &mut config.request_log {
-                log.deployment = meter.metrics.deployment().clone();
-            }
-            if config.request_log != log {
-                (meter.log_to(config.request_log.clone()))
-                    .map_err(|error| config.error("request_log", error))?;
-            }
-            Ok(config)
-        };
-        let Ok(loaded) = spawn_blocking(load).await else {
-            return;
-        };
-        let metrics = &self.meter.metrics;
-        match loaded {
-            Ok(config) => {
-                self.log.clone_from(&config.request_log);
-                logging::set_level(config.values.log_level);
-                metrics.reload(&config.metrics.policy, Instant::now());
-                metrics.set_measuring(config.values.measure);
-                metrics.config_loaded(SystemTime::now());
-                tracing::info!("configuration reloaded");
-                for setting in config.needing_restart(&self.started_with) {
-                    tracing::warn!(setting, "changed, but takes effect only at the next start");
-                }
-            }
-            Err(error) => {
-                metrics.config_refused();
-                tracing::error!(
-                    "configuration not reloaded, the last good one stays in force: {error}"
-                );
-            }
+        Err(error) => {
+            metrics.config_refused();
+            tracing::error!(
+                "configuration not reloaded, the last good one stays in force: {error}"
+            );
         }
     }
 }

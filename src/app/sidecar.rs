@@ -16,8 +16,7 @@ use super::config::{Config, Sources, reachable};
 use super::engine_client::Client;
 use super::meter::Meter;
 use super::profile::ProfileKeeper;
-use super::reload::Reloader;
-use super::{capacity, hangs, logging, signals};
+use super::{capacity, hangs, logging, reload, signals};
 use crate::admin::{About, Admin};
 use crate::export::otlp::Otlp;
 use crate::metrics::Metrics;
@@ -152,7 +151,7 @@ impl Sidecar {
         }
         tracing::info!(proxy = %proxy_address, admin = %admin_address, upstream = %config.proxy.upstream, "ready; the live page is at http://{}/", reachable(admin_address));
         let linger = config.values.linger;
-        tokio::spawn(Reloader::new(sources, config, Arc::clone(&meter)).run(hangups));
+        tokio::spawn(reload::run(sources, config, Arc::clone(&meter), hangups));
         Ok(Self {
             proxy_url,
             admin_url: format!("http://{}", reachable(admin_address)),

@@ -35,7 +35,7 @@ pub struct Settings {
 /// The open log. No method but [`RequestLog::close`] waits for the disk or the pipe.
 pub struct RequestLog {
     queue: Queue,
-    settings: Settings,
+    pub settings: Settings,
 }
 
 impl RequestLog {
