@@ -29,6 +29,7 @@ pub struct OpenRequest {
 }
 
 struct Open {
+    metrics: Arc<Metrics>,
     api: Api,
     name: Option<String>,
     prompt_size: &'static str,
@@ -63,6 +64,15 @@ impl Metrics {
             open: None,
         }
     }
+
+    fn place(&self, name: Option<&str>, api: Api, accepted: bool, now: Instant) -> Placement {
+        let placement = self.slots.lock().place(name, accepted, now);
+        placement.model.expect_outcomes(api);
+        if !placement.provisional {
+            placement.model.expect_samples(api);
+        }
+        placement
+    }
 }
 
 impl OpenRequest {
@@ -79,7 +89,7 @@ impl OpenRequest {
     }
 
     pub fn record(&mut self, event: Event<'_>, now: Instant) {
-        let metrics = &*self.metrics;
+        let metrics = &self.metrics;
         let open = match (&mut self.open, event) {
             (Some(open), _) => open,
             (vacant, Event::Opened(request)) => vacant.insert(Open::new(metrics, request, now)),
@@ -91,22 +101,17 @@ impl OpenRequest {
         match event {
             Event::Output(output) => {
                 open.stream.output(&output, now);
-                open.sample(
-                    Sample::Output(output.tokens, output.gap),
-                    metrics,
-                    trace,
-                    now,
-                );
+                open.sample(Sample::Output(output.tokens, output.gap), trace, now);
             }
-            Event::FirstOutput(wait) => open.sample(Sample::FirstOutput(wait), metrics, trace, now),
-            Event::FirstAnswer(wait) => open.sample(Sample::FirstAnswer(wait), metrics, trace, now),
+            Event::FirstOutput(wait) => open.sample(Sample::FirstOutput(wait), trace, now),
+            Event::FirstAnswer(wait) => open.sample(Sample::FirstAnswer(wait), trace, now),
             Event::Accepted { streamed } => {
                 open.stream.set_timed(streamed);
                 if !std::mem::replace(&mut open.accepted, true) {
-                    open.place_again(metrics, now);
+                    open.place_again(now);
                 }
             }
-            Event::ModelNamed(name) => open.rename(metrics, name, now),
+            Event::ModelNamed(name) => open.rename(name, now),
             Event::TimingEnded => open.stream.end_timing(now),
             Event::Opened(_) => open.show_caller(&self.caller),
             // The output that ends a pause, or resumes a choice, starts the clock again.
@@ -129,7 +134,7 @@ impl OpenRequest {
         slots.touch(&open.placement.model.label, now);
         drop(slots);
         Some(ClosedRequest {
-            metrics: self.metrics.clone(),
+            metrics: open.metrics,
             api: open.api,
             placement: open.placement,
             followed: open.followed,
@@ -153,10 +158,11 @@ impl Drop for OpenRequest {
 }
 
 impl Open {
-    fn new(metrics: &Metrics, request: &Request, now: Instant) -> Self {
+    fn new(metrics: &Arc<Metrics>, request: &Request, now: Instant) -> Self {
         let name = request.model.clone().filter(|name| is_name(name));
-        let placement = place(metrics, name.as_deref(), request.api, false, now);
+        let placement = metrics.place(name.as_deref(), request.api, false, now);
         Self {
+            metrics: metrics.clone(),
             unnamed: is_stopgap(&placement).then(Vec::new),
             api: request.api,
             name,
@@ -177,13 +183,7 @@ impl Open {
         }
     }
 
-    fn sample(
-        &mut self,
-        sample: Sample,
-        metrics: &Metrics,
-        trace: Option<&TraceLink>,
-        now: Instant,
-    ) {
+    fn sample(&mut self, sample: Sample, trace: Option<&TraceLink>, now: Instant) {
         if let Some(kept) = self
             .unnamed
             .as_mut()
@@ -200,7 +200,8 @@ impl Open {
         match sample {
             Sample::FirstOutput(wait) => {
                 observe_wait(HistogramId::TimeToFirstToken, &[self.prompt_size], wait);
-                let key = Objective::TimeToFirstToken.labels(metrics.slo().first_token_met(wait));
+                let met = self.metrics.slo().first_token_met(wait);
+                let key = Objective::TimeToFirstToken.labels(met);
                 table.counter(CounterId::SloRequests, &key).add(1);
             }
             Sample::FirstAnswer(wait) => observe_wait(HistogramId::TimeToFirstAnswer, &[], wait),
@@ -218,23 +219,24 @@ impl Open {
         }
     }
 
-    fn rename(&mut self, metrics: &Metrics, name: &str, now: Instant) {
+    fn rename(&mut self, name: &str, now: Instant) {
         if self.name.is_some() || !is_name(name) {
             return;
         }
         self.name = Some(name.to_owned());
         let samples = self.unnamed.take().filter(|_| is_stopgap(&self.placement));
-        self.place_again(metrics, now);
+        self.place_again(now);
         for sample in samples.into_iter().flatten() {
-            self.sample(sample, metrics, None, now);
+            self.sample(sample, None, now);
         }
         if self.accepted {
-            metrics.slots.lock().learn_default_name(name);
+            self.metrics.slots.lock().learn_default_name(name);
         }
     }
 
-    fn place_again(&mut self, metrics: &Metrics, now: Instant) {
-        let placement = place(metrics, self.name.as_deref(), self.api, self.accepted, now);
+    fn place_again(&mut self, now: Instant) {
+        let metrics = &self.metrics;
+        let placement = metrics.place(self.name.as_deref(), self.api, self.accepted, now);
         if !Arc::ptr_eq(&placement.model, &self.placement.model) {
             metrics.streams.reassign(&self.stream, &placement.model);
             self.followed.rename(placement.model.clone());
@@ -242,21 +244,6 @@ impl Open {
         }
         self.placement = placement;
     }
-}
-
-fn place(
-    metrics: &Metrics,
-    name: Option<&str>,
-    api: Api,
-    accepted: bool,
-    now: Instant,
-) -> Placement {
-    let placement = metrics.slots.lock().place(name, accepted, now);
-    placement.model.expect_outcomes(api);
-    if !placement.provisional {
-        placement.model.expect_samples(api);
-    }
-    placement
 }
 
 /// Whether this is `unknown`, and no request has yet ended there.
