@@ -301,9 +301,9 @@ impl EndedRequest {
         if let Some(mut line) = self.line
             && let Some(log) = self.meter.log()
         {
-            line.caller = self.closed.caller().map(Into::into);
+            line.caller = self.closed.caller.as_deref().map(Into::into);
             line.tokenizer = vocabulary.map(|vocabulary| vocabulary.source().to_string());
-            line.concurrency = Some(self.closed.concurrency());
+            line.concurrency = Some(self.closed.concurrency);
             log.write(&figures, self.wall_time, *line);
         }
         if let Some(span) = self.span {

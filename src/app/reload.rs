@@ -50,7 +50,7 @@ pub async fn run(sources: Sources, started_with: Config, meter: Arc<Meter>, mut 
 fn load(sources: &Sources, contents: Option<Vec<u8>>, meter: &Meter) -> Result<Config, Error> {
     let mut config = sources.load_with(contents)?;
     if let Some(log) = &mut config.request_log {
-        log.deployment = meter.metrics.deployment().clone();
+        log.deployment = meter.metrics.deployment.clone();
     }
     let moved = meter.log_to(config.request_log.clone());
     moved.map_err(|error| config.error("request_log", error))?;

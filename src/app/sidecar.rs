@@ -68,7 +68,7 @@ pub fn block_on(
 pub struct Sidecar {
     pub proxy_url: String,
     pub admin_url: String,
-    admin: Arc<Admin>,
+    pub admin: Arc<Admin>,
     meter: Arc<Meter>,
     otlp: Option<Otlp>,
     profile: Option<ProfileKeeper>,
@@ -164,10 +164,6 @@ impl Sidecar {
             stop,
             linger,
         })
-    }
-
-    pub fn admin(&self) -> Arc<Admin> {
-        Arc::clone(&self.admin)
     }
 
     /// Serves until a signal comes or `end` completes, then drains. A further signal exits at once.

@@ -34,11 +34,11 @@ pub struct Metrics {
     pub(super) layout: Arc<Layout>,
     process_wide: Table,
     slo: RwLock<SloTargets>,
-    deployment: Deployment,
+    pub deployment: Deployment,
     limits: Limits,
     gpu_hour_price: Option<f64>,
     outlook: Mutex<Outlook>,
-    max_models: usize,
+    pub max_models: usize,
     measuring: AtomicBool,
     reload_succeeded: AtomicBool,
     loaded_at: Mutex<Option<SystemTime>>,
@@ -331,14 +331,6 @@ impl Metrics {
 
     pub fn slo(&self) -> SloTargets {
         *self.slo.read()
-    }
-
-    pub fn deployment(&self) -> &Deployment {
-        &self.deployment
-    }
-
-    pub fn max_models(&self) -> usize {
-        self.max_models
     }
 
     pub fn is_measuring(&self) -> bool {

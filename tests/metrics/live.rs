@@ -146,8 +146,8 @@ fn concurrency_is_the_mean_over_a_request_s_life() {
     let short = rig.open(chat("n"));
     rig.wait(seconds(1));
     let close = |exchange: crate::rig::Exchange| exchange.recording.close(rig.now()).unwrap();
-    assert_eq!(close(short).concurrency(), 2.0);
-    assert_eq!(close(long).concurrency(), 1.25);
+    assert_eq!(close(short).concurrency, 2.0);
+    assert_eq!(close(long).concurrency, 1.25);
 }
 
 #[test]

@@ -112,7 +112,7 @@ impl Reading<'_> {
             simulated: about.simulated,
             measuring: metrics.is_measuring(),
             draining: self.draining,
-            deployment: metrics.deployment().clone(),
+            deployment: metrics.deployment.clone(),
             targets: Targets {
                 output_tokens_per_second: slo.output_speed,
                 time_to_first_token_seconds: slo.time_to_first_token.as_secs_f64(),

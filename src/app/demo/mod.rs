@@ -88,7 +88,7 @@ pub fn run(args: &DemoArgs, mut sources: Sources) -> anyhow::Result<()> {
             options,
         };
         console.introduce(&show, &sidecar.admin_url);
-        let staged = console.summarize(sidecar.admin())?;
+        let staged = console.summarize(sidecar.admin.clone())?;
         let time_is_up = async {
             match args.duration {
                 Some(duration) => tokio::time::sleep(duration).await,

@@ -72,7 +72,7 @@ pub(super) fn register(meter: &Meter, metrics: &Arc<Metrics>) {
     metrics.mirror_to(Histograms {
         own: own.collect(),
         conventional: conventional.collect(),
-        deployment: metrics.deployment().clone(),
+        deployment: metrics.deployment.clone(),
     });
 }
 

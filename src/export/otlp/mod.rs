@@ -61,7 +61,7 @@ impl Otlp {
             let provider = SdkMeterProvider::builder()
                 .with_resource(resource.clone())
                 .with_view(instruments::view(
-                    metrics.max_models(),
+                    metrics.max_models,
                     plan.exponential_histograms,
                 ))
                 .with_reader(reader)
@@ -77,7 +77,7 @@ impl Otlp {
                 .build();
             let tracer = Tracer {
                 sdk: provider.tracer_with_scope(scope),
-                deployment: Arc::new(metrics.deployment().clone()),
+                deployment: Arc::new(metrics.deployment.clone()),
             };
             otlp.traces = Some((provider, tracer));
         }

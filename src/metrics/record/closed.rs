@@ -21,26 +21,13 @@ pub struct ClosedRequest {
     pub(crate) attributed: bool,
     pub(crate) caller: Option<Arc<str>>,
     pub(crate) trace: Option<TraceLink>,
-    pub(crate) concurrency: f64,
+    /// The mean number of inference requests that were open during its life, itself included.
+    pub concurrency: f64,
     pub(crate) stalled: bool,
     pub(crate) at: Instant,
 }
 
 impl ClosedRequest {
-    /// The `model` label that it is counted under.
-    pub fn label(&self) -> Arc<str> {
-        self.placement.model.label.clone()
-    }
-
-    pub fn caller(&self) -> Option<&str> {
-        self.caller.as_deref()
-    }
-
-    /// The mean number of inference requests that were open during its life, itself included.
-    pub fn concurrency(&self) -> f64 {
-        self.concurrency
-    }
-
     pub fn record(mut self, figures: &RequestFigures) {
         self.followed.count(figures);
         self.debt.count(figures);
@@ -57,7 +44,7 @@ impl ClosedRequest {
             mirror.settled(&self.placement.model.label, figures);
         }
         self.metrics.remember(Finished {
-            model: self.label(),
+            model: self.placement.model.label.clone(),
             caller: self.caller.clone(),
             at: self.at,
             concurrency: self.concurrency,
@@ -95,8 +82,9 @@ impl ClosedRequest {
         if self.attributed {
             let [input, output] = counts.map(|count| count.map_or(0, |count| count.tokens));
             let (model, accepted) = (&self.placement.model, outcome != Outcome::Rejected);
+            let caller = self.caller.as_deref();
             let mut callers = self.metrics.callers.lock();
-            callers.add(self.caller(), accepted, model, [1, input, output], self.at);
+            callers.add(caller, accepted, model, [1, input, output], self.at);
         }
     }
 
