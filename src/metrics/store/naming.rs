@@ -21,32 +21,18 @@ pub(crate) struct Naming {
     /// Exact names first, then patterns from the longest.
     aliases: Vec<(Pattern, String)>,
     allowed: Vec<Pattern>,
-    configured: Vec<String>,
 }
 
 impl Naming {
     pub fn new(policy: &Policy) -> Self {
         let mut aliases: Vec<_> = policy.aliases.iter().collect();
         aliases.sort_by_key(|(name, _)| (name.contains('*'), Reverse(name.len())));
-        let mut naming = Self {
-            aliases: aliases
-                .into_iter()
-                .map(|(name, label)| (Pattern::new(name), label.clone()))
-                .collect(),
-            allowed: policy
-                .models
-                .iter()
-                .map(|name| Pattern::new(name))
-                .collect(),
-            configured: Vec::new(),
-        };
-        let listed = policy.models.iter().filter(|name| !name.contains('*'));
-        naming.configured = listed
-            .filter_map(|name| naming.label(name))
-            .chain(policy.aliases.values().filter_map(|to| naming.allow(to)))
-            .map(Cow::into_owned)
-            .collect();
-        naming
+        let alias = |(name, label): (&String, &String)| (Pattern::new(name), label.clone());
+        let allowed = policy.models.iter().map(|name| Pattern::new(name));
+        Self {
+            aliases: aliases.into_iter().map(alias).collect(),
+            allowed: allowed.collect(),
+        }
     }
 
     /// `None` if the allowlist refuses the name.
@@ -65,8 +51,10 @@ impl Naming {
     }
 
     /// The labels that the operator spelled out.
-    pub fn configured(&self) -> &[String] {
-        &self.configured
+    pub fn configured<'a>(&self, policy: &'a Policy) -> impl Iterator<Item = Cow<'a, str>> {
+        let listed = policy.models.iter().filter(|name| !name.contains('*'));
+        let aliased = policy.aliases.values().filter_map(|to| self.allow(to));
+        listed.filter_map(|name| self.label(name)).chain(aliased)
     }
 }
 

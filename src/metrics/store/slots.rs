@@ -102,8 +102,8 @@ impl Slots {
                 || (slot.configured && slot.accepted == 0);
             slot.configured = false;
         }
-        for label in naming.configured().iter().filter(|l| *l != OTHER_MODELS) {
-            let slot = self.slot(label, now);
+        for label in naming.configured(policy).filter(|l| l != OTHER_MODELS) {
+            let slot = self.slot(&label, now);
             (slot.configured, slot.retired) = (true, false);
             // Any other API gets its series with its first request.
             slot.model.expect_outcomes(Api::OpenaiChat);
