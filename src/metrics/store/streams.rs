@@ -160,8 +160,8 @@ impl Stream {
 type Entry = (Arc<Stream>, Arc<Model>);
 
 struct Open {
-    /// By the stream's address.
-    entries: HashMap<usize, Entry>,
+    /// By the stream's number.
+    entries: HashMap<u64, Entry>,
     /// The number of open requests, integrated over time up to `changed`.
     request_seconds: f64,
     changed: Instant,
@@ -218,18 +218,17 @@ impl Streams {
             timed: AtomicBool::new(request.streamed),
         });
         let entry = (stream.clone(), model.clone());
-        open.entries.insert(Arc::as_ptr(&stream).addr(), entry);
+        open.entries.insert(stream.number, entry);
         stream
     }
 
     pub fn reassign(&self, stream: &Arc<Stream>, model: &Arc<Model>) {
         let entry = (stream.clone(), model.clone());
-        let entries = &mut self.open.lock().entries;
-        entries.insert(Arc::as_ptr(stream).addr(), entry);
+        self.open.lock().entries.insert(stream.number, entry);
     }
 
     /// Returns the mean number of requests that were open during its life, itself included.
-    pub fn close(&self, stream: &Arc<Stream>, now: Instant) -> f64 {
+    pub fn close(&self, stream: &Stream, now: Instant) -> f64 {
         let mut open = self.open.lock();
         let request_seconds = open.advance(now) - stream.request_seconds_before;
         let life = open.changed.saturating_duration_since(stream.opened);
@@ -237,13 +236,13 @@ impl Streams {
             true => open.entries.len() as f64,
             false => request_seconds / life.as_secs_f64(),
         };
-        open.entries.remove(&Arc::as_ptr(stream).addr());
+        open.entries.remove(&stream.number);
         concurrency.max(1.0)
     }
 
     /// Removes a stream that was never closed.
-    pub fn abandon(&self, stream: &Arc<Stream>) {
-        self.open.lock().entries.remove(&Arc::as_ptr(stream).addr());
+    pub fn abandon(&self, stream: &Stream) {
+        self.open.lock().entries.remove(&stream.number);
     }
 
     pub fn ever_stalled(&self, stream: &Stream) -> bool {
