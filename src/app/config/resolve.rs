@@ -279,7 +279,7 @@ fn otlp(values: &Values, layers: &Layers) -> Result<otlp::Settings, Error> {
     Ok(otlp::Settings {
         endpoint: values.otlp_endpoint.clone(),
         protocol: values.otlp_protocol,
-        headers: Some((headers.parse()).map_err(|it: String| layers.error("otlp_headers", it))?),
+        headers: (headers.parse()).map_err(|it: String| layers.error("otlp_headers", it))?,
         ca: values.otlp_ca.clone(),
         interval: values.otlp_interval,
         traces: values.traces,

@@ -41,25 +41,29 @@ impl Variable {
     }
 }
 
-struct Environment<'a>(&'a dyn Fn(&str) -> Option<String>);
+/// The variables, as they apply to one signal.
+struct Environment<'a> {
+    variable: &'a dyn Fn(&str) -> Option<String>,
+    signal: Signal,
+}
 
 impl Environment<'_> {
     fn get(&self, name: &str) -> Option<Variable> {
         let name = name.to_ascii_uppercase();
-        let value = self.0(&name)?.trim().to_owned();
+        let value = (self.variable)(&name)?.trim().to_owned();
         (!value.is_empty()).then_some(Variable { name, value })
     }
 
-    fn own(&self, signal: Signal, option: &str) -> Option<Variable> {
-        self.get(&format!("OTEL_EXPORTER_OTLP_{signal}_{option}"))
+    fn own(&self, option: &str) -> Option<Variable> {
+        self.get(&format!("OTEL_EXPORTER_OTLP_{}_{option}", self.signal))
     }
 
     fn shared(&self, option: &str) -> Option<Variable> {
         self.get(&format!("OTEL_EXPORTER_OTLP_{option}"))
     }
 
-    fn option(&self, signal: Signal, option: &str) -> Option<Variable> {
-        self.own(signal, option).or_else(|| self.shared(option))
+    fn option(&self, option: &str) -> Option<Variable> {
+        self.own(option).or_else(|| self.shared(option))
     }
 }
 
@@ -69,23 +73,24 @@ impl Settings {
         &self,
         variable: impl Fn(&str) -> Option<String>,
     ) -> Result<Option<Plan>, String> {
-        let env = Environment(&variable);
+        let variable = &variable;
+        let [env, traces_env] =
+            [Signal::Metrics, Signal::Traces].map(|signal| Environment { variable, signal });
         if env.get("OTEL_SDK_DISABLED").is_some_and(|v| v.is("true")) {
             return Ok(None);
         }
-        let metrics = self.destination(Signal::Metrics, &env)?;
-        let traces = self.destination(Signal::Traces, &env)?;
+        let metrics = self.destination(&env)?;
+        let traces = self.destination(&traces_env)?;
         if metrics.is_none() && traces.is_none() {
             return Ok(None);
         }
         let interval = match (self.interval, env.get("OTEL_METRIC_EXPORT_INTERVAL")) {
-            (Some(Duration::ZERO), _) => return Err("otlp_interval: must be above 0".into()),
             (Some(interval), _) => interval,
             (None, Some(variable)) => variable.milliseconds()?,
             (None, None) => DEFAULT_INTERVAL,
         };
-        let temporality = env.own(Signal::Metrics, "TEMPORALITY_PREFERENCE");
-        let aggregation = env.own(Signal::Metrics, "DEFAULT_HISTOGRAM_AGGREGATION");
+        let temporality = env.own("TEMPORALITY_PREFERENCE");
+        let aggregation = env.own("DEFAULT_HISTOGRAM_AGGREGATION");
         Ok(Some(Plan {
             metrics,
             traces,
@@ -99,25 +104,21 @@ impl Settings {
         }))
     }
 
-    fn destination(
-        &self,
-        signal: Signal,
-        env: &Environment,
-    ) -> Result<Option<Destination>, String> {
-        if !self.wants(signal, env)? {
+    fn destination(&self, env: &Environment) -> Result<Option<Destination>, String> {
+        if !self.wants(env)? {
             return Ok(None);
         }
-        let protocol = match (self.protocol, env.option(signal, "PROTOCOL")) {
+        let protocol = match (self.protocol, env.option("PROTOCOL")) {
             (None, Some(variable)) => Some(variable.parse()?),
             (protocol, _) => protocol,
         };
-        let (url, protocol) = self.locate(signal, protocol, env)?;
+        let (url, protocol) = self.locate(protocol, env)?;
 
-        let from_env = env.option(signal, "HEADERS").map(Variable::parse);
+        let from_env = env.option("HEADERS").map(Variable::parse);
         let mut headers: Headers = from_env.transpose()?.unwrap_or_default();
-        headers.0.extend(self.headers.clone().unwrap_or_default().0);
-        let timeout = env.option(signal, "TIMEOUT").map(Variable::milliseconds);
-        let file = |option| env.option(signal, option);
+        headers.0.extend(self.headers.0.clone());
+        let timeout = env.option("TIMEOUT").map(Variable::milliseconds);
+        let file = |option| env.option(option);
         let identity = match (file("CLIENT_CERTIFICATE"), file("CLIENT_KEY")) {
             (Some(certificate), Some(key)) => Some((certificate.value.into(), key.value.into())),
             (Some(half), None) | (None, Some(half)) => {
@@ -126,39 +127,36 @@ impl Settings {
             (None, None) => None,
         };
         Ok(Some(Destination {
-            signal,
+            signal: env.signal,
             url,
             protocol,
             headers,
             timeout: timeout.transpose()?.unwrap_or(DEFAULT_TIMEOUT),
-            gzip: env
-                .option(signal, "COMPRESSION")
-                .is_some_and(|v| v.is("gzip")),
+            gzip: env.option("COMPRESSION").is_some_and(|v| v.is("gzip")),
             ca: (self.ca.clone()).or_else(|| file("CERTIFICATE").map(|path| path.value.into())),
             identity,
         }))
     }
 
-    fn wants(&self, signal: Signal, env: &Environment) -> Result<bool, String> {
-        let exporters = env.get(&format!("OTEL_{signal}_EXPORTER"));
+    fn wants(&self, env: &Environment) -> Result<bool, String> {
+        let exporters = env.get(&format!("OTEL_{}_EXPORTER", env.signal));
         let named = exporters.map(|list| {
             let mut names = list.value.split(',');
             names.any(|name| name.trim().eq_ignore_ascii_case("otlp"))
         });
-        let has_endpoint = self.endpoint.is_some() || env.option(signal, "ENDPOINT").is_some();
-        match (signal, self.traces) {
+        let has_endpoint = self.endpoint.is_some() || env.option("ENDPOINT").is_some();
+        match (env.signal, self.traces) {
             (Signal::Metrics, _) => Ok(named.unwrap_or(has_endpoint)),
             (Signal::Traces, Some(true)) if !has_endpoint && named != Some(true) => {
                 Err("traces: spans have nowhere to go; set otlp_endpoint too".into())
             }
             (Signal::Traces, Some(on)) => Ok(on),
-            (Signal::Traces, None) => Ok(named.unwrap_or(env.own(signal, "ENDPOINT").is_some())),
+            (Signal::Traces, None) => Ok(named.unwrap_or(env.own("ENDPOINT").is_some())),
         }
     }
 
     fn locate(
         &self,
-        signal: Signal,
         protocol: Option<Protocol>,
         env: &Environment,
     ) -> Result<(Url, Protocol), String> {
@@ -166,7 +164,7 @@ impl Settings {
             name: "otlp_endpoint".to_owned(),
             value,
         };
-        let own = env.own(signal, "ENDPOINT");
+        let own = env.own("ENDPOINT");
         let (endpoint, is_base) = match (&self.endpoint, own, env.shared("ENDPOINT")) {
             (Some(base), ..) => (setting(base.trim().to_owned()), true),
             (None, Some(exact), _) => (exact, false),
@@ -183,29 +181,25 @@ impl Settings {
             Some(GRPC_PORT) => Protocol::Grpc,
             _ => Protocol::Http,
         });
-        let tls = self.implies_tls(signal, protocol, env);
+        let tls = self.implies_tls(protocol, env);
         let mut url = parse_url(&endpoint, tls)?;
         if protocol == Protocol::Http && is_base {
             // People also paste the URL of one signal as the base.
-            let base = url
-                .path()
-                .trim_end_matches('/')
-                .trim_end_matches("/v1/metrics");
-            url.set_path(&format!(
-                "{}/v1/{signal}",
-                base.trim_end_matches("/v1/traces")
-            ));
+            let base = url.path().trim_end_matches('/');
+            let base = base.trim_end_matches("/v1/metrics");
+            let base = base.trim_end_matches("/v1/traces");
+            url.set_path(&format!("{base}/v1/{}", env.signal));
         }
         Ok((url, protocol))
     }
 
     /// For an endpoint without a scheme.
-    fn implies_tls(&self, signal: Signal, protocol: Protocol, env: &Environment) -> bool {
-        let is_set = |option| env.option(signal, option).is_some();
+    fn implies_tls(&self, protocol: Protocol, env: &Environment) -> bool {
+        let is_set = |option| env.option(option).is_some();
         let has_certificate = is_set("CERTIFICATE") || is_set("CLIENT_CERTIFICATE");
         // The standard has a variable's gRPC endpoint use TLS unless it is told not to.
         let by_standard = self.endpoint.is_none() && protocol == Protocol::Grpc;
-        let insecure = env.option(signal, "INSECURE").is_some_and(|v| v.is("true"));
+        let insecure = env.option("INSECURE").is_some_and(|v| v.is("true"));
         self.ca.is_some() || ((has_certificate || by_standard) && !insecure)
     }
 }
@@ -365,7 +359,7 @@ mod tests {
     fn settings_beat_variables() {
         let settings = Settings {
             protocol: Some(Protocol::Http),
-            headers: Some("a=Bearer%20mine".parse().unwrap()),
+            headers: "a=Bearer%20mine".parse().unwrap(),
             interval: Some(Duration::from_secs(2)),
             ..endpoint("mine:1")
         };

@@ -20,7 +20,7 @@ pub struct Settings {
     /// A base URL.
     pub endpoint: Option<String>,
     pub protocol: Option<Protocol>,
-    pub headers: Option<Headers>,
+    pub headers: Headers,
     /// PEM roots to trust instead of the system's.
     pub ca: Option<PathBuf>,
     pub interval: Option<Duration>,
