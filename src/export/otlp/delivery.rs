@@ -3,9 +3,10 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use opentelemetry_sdk::error::{OTelSdkError, OTelSdkResult};
+use opentelemetry_sdk::error::OTelSdkResult;
 use parking_lot::Mutex;
 use prost::Message;
+use scopeguard::ScopeGuard;
 use tokio::runtime::Runtime;
 
 use super::settings::Destination;
@@ -17,8 +18,8 @@ const WARN_EVERY: Duration = Duration::from_secs(300);
 
 pub(super) struct Delivery {
     transport: Transport,
-    /// For the receiver's connections, since the SDK's threads have no reactor. Only `drop` takes it.
-    runtime: Option<Runtime>,
+    /// For the receiver's connections, since the SDK's threads have no reactor.
+    runtime: ScopeGuard<Runtime, fn(Runtime)>,
     failures: Counter,
     log: Mutex<FailureLog>,
 }
@@ -41,7 +42,8 @@ impl Delivery {
             .build()?;
         Ok(Self {
             transport,
-            runtime: Some(runtime),
+            // Dropping a runtime blocks, which inside another one is a panic.
+            runtime: scopeguard::guard(runtime, Runtime::shutdown_background),
             failures: metrics.process_counter(CounterId::ExportFailures, &[to.signal.into()]),
             log: Mutex::default(),
         })
@@ -49,8 +51,7 @@ impl Delivery {
 
     /// Blocks the SDK thread that calls it.
     pub fn deliver(&self, request: &(impl Message + Clone + 'static)) -> OTelSdkResult {
-        let runtime = self.runtime.as_ref().ok_or(OTelSdkError::AlreadyShutdown)?;
-        match runtime.block_on(self.send_with_retries(request)) {
+        match self.runtime.block_on(self.send_with_retries(request)) {
             Err(cause) => self.warn(&cause, 1),
             Ok(reply) => match reply.partial_success.unwrap_or_default() {
                 Remark { rejected, message } if rejected > 0 => {
@@ -107,15 +108,6 @@ impl Delivery {
                 failures: 0,
                 recovery_due: true,
             };
-        }
-    }
-}
-
-impl Drop for Delivery {
-    /// Dropping a runtime blocks, which inside another one is a panic.
-    fn drop(&mut self) {
-        if let Some(runtime) = self.runtime.take() {
-            runtime.shutdown_background();
         }
     }
 }
