@@ -224,43 +224,34 @@ impl Watch for Measurement {
         if catch_unwind(AssertUnwindSafe(|| self.open_if_held())).is_err() {
             self.observer = None;
         }
-        let Self {
-            meter,
-            observer,
-            mut recording,
-            trail,
-            status,
-            line,
-            span,
-            ..
-        } = *self;
+        let observer = self.observer.take();
         let finish = AssertUnwindSafe(|| {
-            observer?.finish(ending, now, &mut sink(&mut recording, trail, now))
+            observer?.finish(ending, now, &mut sink(&mut self.recording, self.trail, now))
         });
         let pending = catch_unwind(finish).ok().flatten();
-        let Some(closed) = recording.close(now) else {
+        let Some(closed) = self.recording.close(now) else {
             return;
         };
-        let unmeasured = Outcome::of_transport(status, ending);
+        let unmeasured = Outcome::of_transport(self.status, ending);
         let Some(pending) = pending else {
             return closed.settle_unmeasured(unmeasured, Skip::Panic);
         };
 
         let (bytes, at) = (pending.uncounted_bytes(), pending.ended());
         let ended = EndedRequest {
-            meter: Arc::clone(&meter),
+            meter: Arc::clone(&self.meter),
             pending,
             closed,
             unmeasured,
-            trail,
+            trail: self.trail,
             at,
             wall_time: SystemTime::now() - now.saturating_duration_since(at),
-            line,
-            span,
+            line: self.line,
+            span: self.span,
         };
         if bytes <= INLINE_BYTES {
             ended.publish(PendingFigures::into_figures);
-        } else if let Err(ended) = meter.pool.submit(bytes, ended, |ended| {
+        } else if let Err(ended) = self.meter.pool.submit(bytes, ended, |ended| {
             ended.publish(PendingFigures::into_figures)
         }) {
             ended.publish(PendingFigures::settle_in_haste);
