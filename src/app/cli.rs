@@ -74,9 +74,10 @@ fn command() -> clap::Command {
             .args(SETTINGS.iter().map(flag))
             .args_override_self(true)
     };
-    let health_flags = SETTINGS
-        .iter()
-        .filter(|setting| matches!(setting.key, "admin_listen" | "config"));
+    let admin_flags = |command: clap::Command| {
+        let leads_to_admin = |setting: &&Setting| matches!(setting.key, "admin_listen" | "config");
+        command.args(SETTINGS.iter().filter(leads_to_admin).map(flag))
+    };
     flags(Command::augment_subcommands(clap::Command::new("toktach")))
         .version(env!("CARGO_PKG_VERSION"))
         .about(ABOUT)
@@ -90,23 +91,15 @@ fn command() -> clap::Command {
             flags(demo).mut_arg("upstream", |upstream| upstream.hide(true))
         })
         .mut_subcommand("check", flags)
-        .mut_subcommand("accept", |accept| {
-            accept.args(health_flags.clone().map(flag))
-        })
-        .mut_subcommand("health", |health| health.args(health_flags.map(flag)))
+        .mut_subcommand("accept", admin_flags)
+        .mut_subcommand("health", admin_flags)
 }
 
 fn flag(setting: &Setting) -> Arg {
-    let default = setting
-        .default
-        .map(|default| format!(" [default: {default}]"))
-        .unwrap_or_default();
-    let first_sentence = setting
-        .help
-        .split(". ")
-        .next()
-        .unwrap_or_default()
-        .trim_end_matches('.');
+    let default = setting.default.map(|it| format!(" [default: {it}]"));
+    let default = default.unwrap_or_default();
+    let (first_sentence, _) = setting.help.split_once(". ").unwrap_or((setting.help, ""));
+    let first_sentence = first_sentence.trim_end_matches('.');
     let flag = Arg::new(setting.key)
         .long(setting.flag())
         .value_name(setting.value)

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 
 use http::Uri;
-use url::{ParseError, Url};
+use url::{ParseError, Position, Url};
 
 use super::read::{Item, Parsed, text, unquote};
 
@@ -101,10 +101,7 @@ pub(super) fn upstream(item: Item) -> Parsed<Uri> {
         "[::]" => "[::1]",
         host => host,
     };
-    let port = url
-        .port()
-        .map(|port| format!(":{port}"))
-        .unwrap_or_default();
+    let port = &url[Position::AfterHost..Position::AfterPort];
     let uri = format!("{scheme}://{host}{port}{path}").parse::<Uri>();
     uri.map_err(|error| refuse(&error.to_string()))
 }

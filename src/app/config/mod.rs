@@ -17,8 +17,7 @@ mod sources;
 
 pub use address::reachable;
 pub use given::Error;
-pub use read::LogFormat;
-pub use read::ProfilePlace;
+pub use read::{LogFormat, ProfilePlace};
 pub use resolve::Config;
 pub use setting::{Kind, Setting};
 pub use settings::SETTINGS;

@@ -195,12 +195,8 @@ fn conflict(values: &Values, proxy: &proxy::Settings) -> Option<(&'static str, &
 }
 
 fn host_name() -> Option<String> {
-    Some(
-        std::fs::read_to_string("/proc/sys/kernel/hostname")
-            .ok()?
-            .trim()
-            .into(),
-    )
+    let name = std::fs::read_to_string("/proc/sys/kernel/hostname").ok()?;
+    Some(name.trim().into())
 }
 
 fn proxy(values: &Values, layers: &Layers) -> Result<proxy::Settings, Error> {
