@@ -106,24 +106,22 @@ impl Collector for Snapshot {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let encoder = &mut encoder;
         encode_all(encoder, MetricType::Histogram, &self.histograms, histogram)?;
-        encode_all(
-            encoder,
-            MetricType::Counter,
-            &self.counters,
-            |to, value| match whole(*value) {
-                Some(whole) => to.encode_counter::<NoLabelSet, _, f64>(&whole, None),
-                None => to.encode_counter::<NoLabelSet, _, f64>(value, None),
-            },
-        )?;
-        encode_all(
-            encoder,
-            MetricType::Gauge,
-            &self.gauges,
-            |to, value| match whole(*value) {
-                Some(whole) => to.encode_gauge(&whole),
-                None => to.encode_gauge(value),
-            },
-        )
+        encode_all(encoder, MetricType::Counter, &self.counters, counter)?;
+        encode_all(encoder, MetricType::Gauge, &self.gauges, gauge)
+    }
+}
+
+fn counter(encoder: &mut MetricEncoder, value: &f64) -> fmt::Result {
+    match whole(*value) {
+        Some(whole) => encoder.encode_counter::<NoLabelSet, _, f64>(&whole, None),
+        None => encoder.encode_counter::<NoLabelSet, _, f64>(value, None),
+    }
+}
+
+fn gauge(encoder: &mut MetricEncoder, value: &f64) -> fmt::Result {
+    match whole(*value) {
+        Some(whole) => encoder.encode_gauge(&whole),
+        None => encoder.encode_gauge(value),
     }
 }
 
