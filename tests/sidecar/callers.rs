@@ -3,7 +3,6 @@
 use serde_json::{Value, json};
 
 use crate::peers::{Engine, request};
-use crate::support::{Sidecar, Signal};
 
 #[test]
 fn the_caller_is_counted_and_logged_and_a_key_shows_nowhere() {
@@ -17,8 +16,7 @@ fn the_caller_is_counted_and_logged_and_a_key_shows_nowhere() {
         ("body:api_key", HASH),
     ] {
         let (engine, log) = (Engine::start(), tempfile::NamedTempFile::new().unwrap());
-        let mut sidecar = Sidecar::start(&[
-            &format!("--upstream={}", engine.url()),
+        let mut sidecar = engine.sidecar(&[
             &format!("--request-log={}", log.path().display()),
             &format!("--caller={source}"),
             "--tokenizer=none",
@@ -35,8 +33,7 @@ fn the_caller_is_counted_and_logged_and_a_key_shows_nowhere() {
         sidecar.wait_for_metric("toktach_caller_requests_total", &["\"unknown\""], 1.0);
 
         let pages = ["/metrics", "/live.json"].map(|path| sidecar.admin_get(path).1);
-        sidecar.signal(Signal::TERM);
-        sidecar.wait();
+        sidecar.stop();
         let lines = std::fs::read_to_string(log.path()).unwrap();
         let caller = |line| serde_json::from_str::<Value>(line).unwrap()["caller"].take();
         let callers: Vec<_> = lines.lines().map(caller).collect();

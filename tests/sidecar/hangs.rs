@@ -98,7 +98,7 @@ fn serve_one(sidecar: &Sidecar) {
 
 #[track_caller]
 fn wait_for_verdict(sidecar: &Sidecar, status: u16, logged: &str) {
-    wait_for(logged, || sidecar.log().contains(logged).then_some(()));
+    sidecar.wait_for_log(logged);
     assert_eq!(sidecar.admin_get("/enginez").0, status);
     assert_eq!(sidecar.admin_get("/readyz").0, 200);
 }

@@ -4,10 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::Value;
 
-use crate::peers::{Engine, chunk};
+use crate::peers::{Engine, STREAM_HEADERS, chunk};
 use crate::support::{Sidecar, toktach, wait_for};
-
-const STREAM: &str = "Content-Type: text/event-stream\r\n";
 
 #[test]
 fn the_log_follows_a_request_and_names_an_unknown_field_once_with_no_content() {
@@ -17,7 +15,7 @@ fn the_log_follows_a_request_and_names_an_unknown_field_once_with_no_content() {
     let mut sidecar = Sidecar::spawn(command.env("RUST_LOG", "toktach=debug"));
     for _ in 0..2 {
         let mut call = engine.chat(&sidecar, "m", "sesame");
-        call.head(STREAM);
+        call.head(STREAM_HEADERS);
         let unknown = chunk("sesame").replace("\"content\"", "\"inner_thoughts\"");
         call.finish(format!("{unknown}data: [DONE]\n\n").as_bytes());
     }
@@ -46,7 +44,7 @@ fn a_logged_time_less_its_duration_is_the_start_though_the_body_stays_open() {
     let before = SystemTime::now();
     let mut call = engine.chat(&sidecar, "m", "Name a drink.");
     let arrived = SystemTime::now();
-    call.head(STREAM);
+    call.head(STREAM_HEADERS);
     call.send(chunk("tea") + "data: [DONE]\n\n");
     sidecar.wait_for_metric("toktach_streamed_tokens_total", &[], 1.0);
     let held_open = Duration::from_millis(1100);

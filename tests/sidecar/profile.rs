@@ -4,32 +4,14 @@ use std::fs;
 use std::path::Path;
 
 use crate::peers::Engine;
-use crate::support::{Sidecar, Signal, toktach, utf16, wait_for};
+use crate::support::{Ran, Sidecar, toktach, utf16};
 
 const STORED: &str = include_str!("../data/profile-v1.json");
 const LEARNED: &str = "toktach_profile_learned_seconds";
 const FAILURES: &str = "toktach_profile_failures_total";
 
 fn start(engine: &Engine, profile: &str, more: &[&str]) -> Sidecar {
-    let url = engine.url();
-    Sidecar::start(
-        &[
-            &[
-                "--upstream",
-                &url,
-                "--tokenizer",
-                "none",
-                "--profile",
-                profile,
-            ],
-            more,
-        ]
-        .concat(),
-    )
-}
-
-fn wait_for_log(sidecar: &Sidecar, words: &str) {
-    wait_for(words, || sidecar.log().contains(words).then_some(()));
+    engine.sidecar(&[&["--tokenizer", "none", "--profile", profile], more].concat())
 }
 
 fn name(path: &Path) -> &str {
@@ -42,12 +24,12 @@ fn a_file_is_read_however_it_was_saved_and_a_sibling_inherits_it() {
     let file = folder.path().join("profile.json");
     fs::write(&file, utf16(&format!("\u{feff}{STORED}\r\n"))).unwrap();
     let old = start(&engine, name(&file), &[]);
-    wait_for_log(&old, "judging by the profile");
+    old.wait_for_log("judging by the profile");
     let learned = old.metric(LEARNED, &[]);
     assert!(learned > 100.0);
 
     let new = start(&engine, &format!("http://{}/profile.json", old.admin), &[]);
-    wait_for_log(&new, "judging by the profile");
+    new.wait_for_log("judging by the profile");
     assert!((new.metric(LEARNED, &[]) - learned).abs() < 1e-6);
 }
 
@@ -57,16 +39,12 @@ fn accepting_forgets_the_step_times_and_that_is_saved_at_shutdown() {
     let file = folder.path().join("profile.json");
     fs::write(&file, STORED).unwrap();
     let mut sidecar = start(&engine, name(&file), &[]);
-    wait_for_log(&sidecar, "judging by the profile");
-    let accept = toktach()
-        .args(["accept", "--admin-listen", &sidecar.admin.to_string()])
-        .output()
-        .unwrap();
-    assert!(accept.status.success(), "{accept:?}");
+    sidecar.wait_for_log("judging by the profile");
+    let admin = sidecar.admin.to_string();
+    Ran::of(toktach().args(["accept", "--admin-listen", &admin])).exited(0);
     assert_eq!(sidecar.metric(LEARNED, &[]), 0.0);
 
-    sidecar.signal(Signal::TERM);
-    assert!(sidecar.wait().success());
+    sidecar.stop();
     let saved: serde_json::Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
     assert_eq!(
         (&saved["format"], &saved["version"]),
@@ -90,11 +68,10 @@ fn a_profile_that_cannot_be_used_is_reported_and_kept_and_traffic_goes_on() {
     ] {
         fs::write(&file, content).unwrap();
         let mut sidecar = start(&engine, name(&file), &["--hardware", "A100"]);
-        wait_for_log(&sidecar, cause);
+        sidecar.wait_for_log(cause);
         assert_eq!(sidecar.metric(FAILURES, &["action=\"load\""]), 1.0);
         engine.chat(&sidecar, "m", "tea").answer("tea");
-        sidecar.signal(Signal::TERM);
-        assert!(sidecar.wait().success());
+        sidecar.stop();
         assert!(fs::read_to_string(&file).unwrap() == content);
     }
 }
@@ -105,8 +82,7 @@ fn a_sibling_that_never_answers_delays_neither_traffic_nor_shutdown() {
     let mut sidecar = start(&engine, &format!("{}/profile.json", silent.url()), &[]);
     let _held = silent.next_head();
     engine.chat(&sidecar, "m", "tea").answer("tea");
-    sidecar.signal(Signal::TERM);
-    assert!(sidecar.wait().success());
+    sidecar.stop();
     assert!(
         !sidecar.log().contains("cannot use the profile"),
         "it had not yet given up"

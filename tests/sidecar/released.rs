@@ -131,8 +131,7 @@ fn every_standard_variable_is_read() {
 #[test]
 fn every_route_and_label_value_is_served() {
     let (engine, collector) = (Engine::start(), Engine::start());
-    let sidecar = Sidecar::start(&[
-        &format!("--upstream={}", engine.url()),
+    let sidecar = engine.sidecar(&[
         &format!("--otlp-endpoint={}", collector.url()),
         "--traces",
         "--models=m,unknown",
@@ -288,8 +287,7 @@ fn bench_takes_a_released_baseline_and_both_files_are_still_written_whole() {
     // The verdict depends on the machine, but a baseline that is refused stops the run.
     assert!(printed.contains("bench.json"), "{printed}");
     assert!(folder.path().join("now.json").exists(), "{printed}");
-    demo.signal(Signal::TERM);
-    assert_eq!(demo.wait().code(), Some(0));
+    demo.stop();
 
     for (released, now) in [("bench.json", "now.json"), ("requests.jsonl", "log")] {
         let now = fs::read_to_string(folder.path().join(now)).unwrap();

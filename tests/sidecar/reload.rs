@@ -79,8 +79,7 @@ fn the_request_log_can_be_turned_on_moved_and_turned_off() {
         engine.chat(&sidecar, model, "tea").answer("tea");
         sidecar.wait_for_metric("toktach_requests_total", &[], served + 1.0);
     }
-    sidecar.signal(Signal::TERM);
-    sidecar.wait();
+    sidecar.stop();
     for (name, expected) in [("a.log", &["first", "refused"][..]), ("b.log", &["moved"])] {
         let text = fs::read_to_string(folder.path().join(name)).unwrap();
         let model = |line| serde_json::from_str::<serde_json::Value>(line).unwrap()["model"].take();
