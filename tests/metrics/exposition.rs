@@ -101,13 +101,12 @@ fn protobuf_holds_native_buckets_beside_the_classic_ones() {
 fn exemplars_lead_from_a_bucket_to_its_trace() {
     let rig = Rig::default();
     rig.serve("a_bucket", 10.0);
-    let mut exchange = rig.open(chat("m"));
+    let mut exchange = rig.accepted("m");
     exchange.recording.link_trace(TraceLink {
         trace_id: 0xabc,
         span_id: 0xde,
         clocks: (rig.now(), SystemTime::UNIX_EPOCH + seconds(1000)),
     });
-    exchange.accept();
     exchange.tokens(21, ms(125));
     exchange.end(Outcome::Ok);
 

@@ -186,8 +186,7 @@ fn a_model_has_five_minutes_to_load_unless_the_engine_has_taken_the_request() {
     assert_eq!(frozen_for(&unloaded, &chat("m"), 1, 30), Some(300));
 
     let rig = Rig::default();
-    let mut taken = rig.open(chat("m"));
-    taken.accept();
+    let _taken = rig.accepted("m");
     assert_eq!(hangs_after(&rig, 900), Some(60));
 }
 

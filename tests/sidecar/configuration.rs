@@ -145,13 +145,12 @@ fn an_error_names_the_setting_the_value_and_a_fix() {
         ("tls_cert", "cert.pem", "tls_key"),
         ("log_headers", "Authorization", "credential"),
     ] {
-        let error = load(&[(key, value)])
-            .err()
-            .unwrap_or_else(|| panic!("{key} = {value} was accepted"));
-        assert!(
-            [key, value, fix].iter().all(|part| error.contains(part)),
-            "{error}"
-        );
+        let Err(error) = load(&[(key, value)]) else {
+            panic!("{key} = {value} was accepted")
+        };
+        for part in [key, value, fix] {
+            error.assert_contains(part);
+        }
     }
 }
 
@@ -187,8 +186,7 @@ fn a_mistake_in_the_file_is_named() {
             "missing.pem",
         ),
     ] {
-        let error = check(text).unwrap_err();
-        assert!(error.contains(hint), "{error}");
+        check(text).unwrap_err().assert_contains(hint);
     }
 }
 

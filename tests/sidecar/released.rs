@@ -11,7 +11,7 @@ use toktach::engine::Cell;
 use toktach::metrics::{CounterId, GaugeId, HistogramId};
 
 use crate::peers::{Engine, request};
-use crate::support::{Sidecar, Signal, toktach, wait_for};
+use crate::support::{Ran, Sidecar, Signal, toktach, wait_for};
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/sidecar/released");
 
@@ -35,9 +35,8 @@ fn words(kind: &str) -> impl Iterator<Item = Vec<&'static str>> {
 
 /// The exit status, and all that was printed.
 fn run(command: &mut Command) -> (i32, String) {
-    let output = command.output().unwrap();
-    let printed = String::from_utf8([output.stdout, output.stderr].concat());
-    (output.status.code().unwrap(), printed.unwrap())
+    let Ran { code, out, err } = Ran::of(command);
+    (code, out + &err)
 }
 
 fn flag(key: &str) -> String {
