@@ -58,7 +58,7 @@ impl Requests {
                 headers.insert("x-api-key", secret(key)?);
             }
             // Engines that imitate Anthropic's API still expect their key as a bearer token.
-            if route.authority() != "api.anthropic.com" || route.api != Api::AnthropicMessages {
+            if route.authority != "api.anthropic.com" || route.api != Api::AnthropicMessages {
                 headers.insert(AUTHORIZATION, secret(&format!("Bearer {key}"))?);
             }
         }

@@ -31,6 +31,9 @@ const ROUTES: [(&str, Api, Family); 6] = [
 #[derive(Clone, Debug)]
 pub struct Route {
     pub uri: Uri,
+    /// The URL without its query.
+    pub shown: String,
+    pub authority: String,
     pub api: Api,
     /// The path by which the observer knows this route, whatever prefix the server has.
     pub usual_path: &'static str,
@@ -86,32 +89,15 @@ impl Route {
             "--url ends in {}, which is not a route of that --api; leave out one of them",
             usual_path.trim_start_matches("/v1")
         );
-        let uri = format!(
-            "{scheme}://{}{path}{}",
-            url.authority(),
-            &url[AfterPath..AfterQuery]
-        );
+        let shown = format!("{scheme}://{}{path}", url.authority());
+        let uri = format!("{shown}{}", &url[AfterPath..AfterQuery]);
         Ok(Self {
             uri: uri.parse().ok().with_context(invalid)?,
+            shown,
+            authority: url.authority().into(),
             api,
             usual_path,
         })
-    }
-
-    /// The URL without its query.
-    pub fn shown(&self) -> String {
-        format!(
-            "{}://{}{}",
-            self.uri.scheme_str().unwrap_or_default(),
-            self.authority(),
-            self.uri.path()
-        )
-    }
-
-    pub fn authority(&self) -> &str {
-        self.uri
-            .authority()
-            .map_or("", |authority| authority.as_str())
     }
 }
 
@@ -221,7 +207,7 @@ mod tests {
     fn a_query_is_sent_but_not_shown() {
         let route = Route::parse("h:1/v1?key=secret", None).unwrap();
         assert_eq!(route.uri, "http://h:1/v1/chat/completions?key=secret");
-        assert_eq!(route.shown(), "http://h:1/v1/chat/completions");
+        assert_eq!(route.shown, "http://h:1/v1/chat/completions");
     }
 
     #[test]

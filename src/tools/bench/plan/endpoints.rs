@@ -32,7 +32,7 @@ pub fn resolve(
         let subject = Subject {
             name: pick(&args.name, at).unwrap_or_default(),
             model: model.clone(),
-            url: Some(route.shown()),
+            url: Some(route.shown.clone()),
             api: Some(route.api),
             deployment: Deployment {
                 engine: pick(&args.engine, at),
@@ -86,7 +86,7 @@ fn name(endpoints: &mut [(Subject, Requests)]) {
         [
             subject.model.clone(),
             fact.unwrap_or_default(),
-            requests.route.authority().into(),
+            requests.route.authority.clone(),
             <&str>::from(requests.route.api).into(),
             format!("#{number}"),
         ]
@@ -122,7 +122,7 @@ fn api_key(
             .map(|key| key.trim().to_owned())
             .filter(|key| !key.is_empty())
     };
-    let vendors = match route.shown() {
+    let vendors = match &route.shown {
         url if url.starts_with("https://api.openai.com/") => Some("OPENAI_API_KEY"),
         url if url.starts_with("https://api.anthropic.com/") => Some("ANTHROPIC_API_KEY"),
         _ => None,

@@ -199,7 +199,7 @@ impl<T: Transport> Client<T> {
             (line.outcome != Outcome::Ok && seen.enough != Some(Duration::ZERO)).then(|| {
                 let described = || describe(&line, &seen.body, &requests.secrets);
                 let cause = seen.error.unwrap_or_else(described);
-                format!("POST {}: {cause}", requests.route.shown())
+                format!("POST {}: {cause}", requests.route.shown)
             });
         let output_to_limit = (line.output_tokens.zip(seen.limit))
             .filter(|_| failure.is_none())
