@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::Value;
+use itertools::iproduct;
 
 use super::args::BenchArgs;
 use super::endpoint::request::Requests;
@@ -80,33 +80,28 @@ impl Plan {
         if args.ignore_eos {
             extra_body.insert("ignore_eos".into(), true.into());
         }
-        let extra_body_digest =
-            (!extra_body.is_empty()).then(|| digest(&Value::from(extra_body.clone())));
+        let extra_body_digest = (!extra_body.is_empty()).then(|| digest(extra_body.clone().into()));
 
         let endpoints = endpoints::resolve(args, output_tokens, &extra_body)?;
         let (shapes, notes) = prompts(args, output_tokens)?;
         let loads = loads(args, &shapes[0])?;
         let target = |(subject, requests): (Subject, Requests)| {
             let mut cases = Vec::new();
-            for prompts in &shapes {
-                for &load in &loads {
-                    let mut subject = subject.clone();
-                    subject.workload = Some(Workload {
-                        concurrency: None,
-                        arrivals: None,
-                        prompt_tokens: prompts.tokens(),
-                        output_tokens,
-                        prompts_digest: prompts.digest(),
-                        extra_body_digest: extra_body_digest.clone(),
-                    });
-                    let prompts = prompts.clone();
-                    let case = Case {
-                        subject,
-                        load,
-                        prompts,
-                    };
-                    cases.push(case.under(load));
-                }
+            for (prompts, &load) in iproduct!(&shapes, &loads) {
+                let mut case = Case {
+                    subject: subject.clone(),
+                    load,
+                    prompts: prompts.clone(),
+                };
+                case.subject.workload = Some(Workload {
+                    concurrency: None,
+                    arrivals: None,
+                    prompt_tokens: prompts.tokens(),
+                    output_tokens,
+                    prompts_digest: prompts.digest(),
+                    extra_body_digest: extra_body_digest.clone(),
+                });
+                cases.push(case.under(load));
             }
             Target { requests, cases }
         };
@@ -188,27 +183,19 @@ fn prompts(args: &BenchArgs, output_tokens: u32) -> Result<(Vec<Prompts>, Vec<St
     if let Some(path) = &args.replay {
         let (trace, notes) = Trace::open(path, args.window)
             .with_context(|| format!("cannot replay {}", path.display()))?;
-        return Ok((vec![Prompts::Traced(trace.into())], notes));
-    }
-    let Some(path) = &args.prompts else {
-        let generated = |tokens| Prompts::Generated {
+        Ok((vec![Prompts::Traced(trace.into())], notes))
+    } else if let Some(path) = &args.prompts {
+        let (prompts, notes) = prompt_file::read(path, &args.ignore_field)
+            .with_context(|| format!("cannot use the prompts in {}", path.display()))?;
+        let (prompts, tagged) = (prompts.into(), !args.verbatim);
+        Ok((vec![Prompts::Given { prompts, tagged }], notes))
+    } else {
+        let shapes = distinct(&args.prompt_tokens).map(|tokens| Prompts::Generated {
             tokens,
             output_tokens,
-        };
-        return Ok((
-            distinct(&args.prompt_tokens).map(generated).collect(),
-            Vec::new(),
-        ));
-    };
-    let (prompts, notes) = prompt_file::read(path, &args.ignore_field)
-        .with_context(|| format!("cannot use the prompts in {}", path.display()))?;
-    Ok((
-        vec![Prompts::Given {
-            prompts: prompts.into(),
-            tagged: !args.verbatim,
-        }],
-        notes,
-    ))
+        });
+        Ok((shapes.collect(), Vec::new()))
+    }
 }
 
 fn vocabulary(args: &BenchArgs) -> Result<Option<(String, Arc<Vocabulary>)>> {

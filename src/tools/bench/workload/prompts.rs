@@ -65,28 +65,20 @@ pub enum Prompts {
 impl Prompts {
     /// The prompt of a row's `number`th request.
     pub fn get(&self, number: usize) -> Prompt {
-        let (mut prompt, tagged) = match self {
+        match self {
             Self::Generated {
                 tokens,
                 output_tokens,
-            } => (
-                Prompt::user(story(
-                    tokens.saturating_sub(TAG_TOKENS),
-                    *output_tokens,
-                    |_| None,
-                )),
-                true,
-            ),
-            Self::Traced(_) => return WARM_UP.get(number),
-            Self::Given { prompts, tagged } => (prompts[number % prompts.len()].clone(), *tagged),
-        };
-        if let Some(first) = prompt.messages.first_mut().filter(|_| tagged) {
-            first.content.insert_str(
-                0,
-                &format!("{}\n", fastrand::u32(100_000_000..1_000_000_000)),
-            );
+            } => {
+                let text = story(tokens.saturating_sub(TAG_TOKENS), *output_tokens, |_| None);
+                Prompt::user(text).with_tag()
+            }
+            Self::Given { prompts, tagged } => {
+                let prompt = prompts[number % prompts.len()].clone();
+                if *tagged { prompt.with_tag() } else { prompt }
+            }
+            Self::Traced(_) => WARM_UP.get(number),
         }
-        prompt
     }
 
     /// The prompts in order and without end, each with its time if a trace gives one.
@@ -122,15 +114,11 @@ impl Prompts {
             Self::Generated { .. } => None,
             Self::Traced(trace) => Some(trace.digest.clone()),
             Self::Given { prompts, tagged } => {
-                let each = prompts.iter().map(|prompt| match prompt {
-                    Prompt {
-                        messages,
-                        output_tokens: None,
-                        sampling,
-                    } if sampling.is_empty() => json!(messages),
-                    _ => json!([prompt.messages, prompt.output_tokens, prompt.sampling]),
+                let each = prompts.iter().map(|prompt| match prompt.output_tokens {
+                    None if prompt.sampling.is_empty() => json!(prompt.messages),
+                    limit => json!([prompt.messages, limit, prompt.sampling]),
                 });
-                Some(digest(&json!([tagged, each.collect::<Vec<_>>()])))
+                Some(digest(json!([tagged, each.collect::<Vec<_>>()])))
             }
         }
     }
@@ -142,6 +130,14 @@ impl Prompt {
             messages: vec![Message::new("user", content)],
             ..Self::default()
         }
+    }
+
+    fn with_tag(mut self) -> Self {
+        if let Some(first) = self.messages.first_mut() {
+            let tag = fastrand::u32(100_000_000..1_000_000_000);
+            first.content.insert_str(0, &format!("{tag}\n"));
+        }
+        self
     }
 
     /// Has the request's length, and begins as others do that have the same blocks.
@@ -199,14 +195,11 @@ fn story(tokens: u32, output_tokens: u32, seed: impl Fn(u32) -> Option<u64>) -> 
 }
 
 /// FNV-1a, whose values stay the same from release to release, over JSON with sorted keys.
-pub fn digest(value: &Value) -> String {
-    let mut value = value.clone();
+pub fn digest(mut value: Value) -> String {
     value.sort_all_objects();
     let step = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-    format!(
-        "{:016x}",
-        value.to_string().bytes().fold(0xcbf2_9ce4_8422_2325, step)
-    )
+    let hash = value.to_string().bytes().fold(0xcbf2_9ce4_8422_2325, step);
+    format!("{hash:016x}")
 }
 
 #[cfg(test)]
@@ -234,6 +227,6 @@ mod tests {
 
     #[test]
     fn a_digest_never_changes() {
-        assert_eq!(digest(&json!({"ignore_eos": true})), "45e3b429d3ad549b");
+        assert_eq!(digest(json!({"ignore_eos": true})), "45e3b429d3ad549b");
     }
 }
