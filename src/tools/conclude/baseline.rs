@@ -1,6 +1,6 @@
 //! `--baseline`: compares a result with an earlier one, like for like.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 
 use super::args::ResultArgs;
@@ -67,7 +67,6 @@ impl Gate {
             "its run was interrupted, so rows may be missing; make it again"
         );
         self.check_failures(&self.baseline)
-            .map_err(anyhow::Error::msg)
     }
 
     /// Fails before a long run that could not be compared anyway.
@@ -181,9 +180,9 @@ impl Gate {
     }
 
     /// Speeds cover only the requests that succeeded, so failures can hide a slowdown.
-    fn check_failures(&self, document: &Document) -> Result<(), String> {
+    fn check_failures(&self, document: &Document) -> Result<()> {
         if document.mostly_unread {
-            return Err("most lines of the log could not be read".into());
+            bail!("most lines of the log could not be read");
         }
         let (excused, lost) = match document.source {
             Source::Bench => (0.0, 0.0),
@@ -201,9 +200,7 @@ impl Gate {
         if failed > requests * self.max_failed {
             let limit = rounded(self.max_failed * 100.0);
             let how = if lost > 0.0 { " or were abandoned" } else { "" };
-            return Err(format!(
-                "{failed} of {requests} requests failed{how}, and --max-failed is {limit}%"
-            ));
+            bail!("{failed} of {requests} requests failed{how}, and --max-failed is {limit}%");
         }
         Ok(())
     }
@@ -231,7 +228,7 @@ impl Gate {
         }
     }
 
-    fn compare(&self, index: usize, before: &Row, now: &Row) -> Result<Vec<Change>, String> {
+    fn compare(&self, index: usize, before: &Row, now: &Row) -> Result<Vec<Change>> {
         let speed = self.change(index, Metric::OutputSpeed, before, now)?;
         check_alike(before, now)?;
         let ttft = match self.change(index, Metric::TimeToFirstToken, before, now) {
@@ -244,13 +241,7 @@ impl Gate {
             .collect())
     }
 
-    fn change(
-        &self,
-        row: usize,
-        metric: Metric,
-        before: &Row,
-        now: &Row,
-    ) -> Result<Change, String> {
+    fn change(&self, row: usize, metric: Metric, before: &Row, now: &Row) -> Result<Change> {
         let (name, threshold, spreads) = match metric {
             Metric::TimeToFirstToken => (
                 "TTFT",
@@ -264,16 +255,16 @@ impl Gate {
             ),
         };
         let [had, has] = spreads.map(|spread| spread.map_or(0, |spread| spread.samples));
+        let needed = self.min_samples;
         let [Some(before), Some(now)] =
-            spreads.map(|spread| spread.filter(|_| had.min(has) >= self.min_samples))
+            spreads.map(|spread| spread.filter(|_| had.min(has) >= needed))
         else {
-            return Err(format!(
-                "{name} needs {} samples on each side; the baseline has {had} and this run {has}",
-                self.min_samples
-            ));
+            bail!(
+                "{name} needs {needed} samples on each side; the baseline has {had} and this run {has}"
+            );
         };
         let ratios = ratio_interval(&before, &now)
-            .ok_or_else(|| format!("{name} has no confidence interval"))?;
+            .with_context(|| format!("{name} has no confidence interval"))?;
         Ok(judged(
             row,
             metric,
@@ -357,36 +348,29 @@ fn failed(row: &Row, outcome: Outcome) -> u64 {
 }
 
 /// Whether two rows did the same work, whatever was asked of them.
-fn check_alike(before: &Row, now: &Row) -> Result<(), String> {
+fn check_alike(before: &Row, now: &Row) -> Result<()> {
     if before.reached_max_open || now.reached_max_open {
-        return Err("arrivals stopped at --max-open".into());
+        bail!("arrivals stopped at --max-open");
     }
     if before.tokens_counted_by != now.tokens_counted_by {
         let [before, now] =
             [before, now].map(|row| row.tokens_counted_by.as_deref().unwrap_or("nobody"));
-        return Err(format!(
-            "tokens were counted by {before} in the baseline and by {now} now"
-        ));
+        bail!("tokens were counted by {before} in the baseline and by {now} now");
     }
-    let apart = |what: &str, spreads: [Option<Spread>; 2], factor: f64, hint: &str| match spreads {
-        [Some(a), Some(b)] if a.median.max(b.median) > a.median.min(b.median) * factor => {
-            Err(format!(
-                "the median {what} went from {:.1} to {:.1}{hint}",
-                a.median, b.median
-            ))
+    let apart = |what: &str, spreads: [Option<Spread>; 2], factor: f64, hint: &str| {
+        if let [Some(a), Some(b)] = spreads.map(|spread| Some(spread?.median))
+            && a.max(b) > a.min(b) * factor
+        {
+            bail!("the median {what} went from {a:.1} to {b:.1}{hint}");
         }
-        _ => Ok(()),
+        Ok(())
     };
     let inputs = [before.input_tokens, now.input_tokens];
     if now.subject.workload.is_some() {
         let outputs = [before.output_tokens, now.output_tokens];
         apart("prompt length", inputs, LENGTH_FACTOR, "")?;
-        return apart(
-            "output length",
-            outputs,
-            LENGTH_FACTOR,
-            " (--ignore-eos fixes it)",
-        );
+        let hint = " (--ignore-eos fixes it)";
+        return apart("output length", outputs, LENGTH_FACTOR, hint);
     }
     let by = |dimension| now.subject.group.contains_key(&dimension);
     let hint = match by(Dimension::Concurrency) && by(Dimension::PromptSize) {
