@@ -104,31 +104,26 @@ impl Gate {
     }
 
     pub fn judge(&self, current: &Document) -> Comparison {
-        let (mut reasons, mut changes) = (Vec::new(), Vec::new());
-        let mut verdict = None;
-        if current.interrupted {
-            reasons.push("The run was interrupted.".into());
-        } else if let Err(reason) = self.check_failures(current) {
-            reasons.push(format!("In this run, {reason}."));
-        } else {
-            verdict = self.compare_rows(current, &mut reasons, &mut changes);
-        }
-        Comparison {
+        let mut comparison = Comparison {
             baseline: self.path.clone(),
-            verdict: verdict.unwrap_or(BaselineVerdict::Refused),
-            reasons,
-            changes,
+            verdict: BaselineVerdict::Refused,
+            reasons: Vec::new(),
+            changes: Vec::new(),
             baseline_rows: self.baseline.rows.clone(),
+        };
+        if current.interrupted {
+            comparison.reasons.push("The run was interrupted.".into());
+        } else if let Err(reason) = self.check_failures(current) {
+            comparison.reasons.push(format!("In this run, {reason}."));
+        } else {
+            self.compare_rows(current, &mut comparison);
         }
+        comparison
     }
 
-    /// Gives the gravest of the rows' verdicts.
-    fn compare_rows(
-        &self,
-        current: &Document,
-        reasons: &mut Vec<String>,
-        changes: &mut Vec<Change>,
-    ) -> Option<BaselineVerdict> {
+    /// The verdict is the gravest of the rows'.
+    fn compare_rows(&self, current: &Document, comparison: &mut Comparison) {
+        let (reasons, changes) = (&mut comparison.reasons, &mut comparison.changes);
         let (now, earlier) = (subjects(current), subjects(&self.baseline));
         let mut verdicts = Vec::new();
         for (index, row) in current.rows.iter().enumerate() {
@@ -176,7 +171,7 @@ impl Gate {
         if changes.is_empty() {
             reasons.insert(0, "Nothing is comparable.".into());
         }
-        verdicts.into_iter().max()
+        comparison.verdict = verdicts.into_iter().max().unwrap_or(comparison.verdict);
     }
 
     /// Speeds cover only the requests that succeeded, so failures can hide a slowdown.
@@ -184,16 +179,12 @@ impl Gate {
         if document.mostly_unread {
             bail!("most lines of the log could not be read");
         }
-        let (excused, lost) = match document.source {
-            Source::Bench => (0.0, 0.0),
-            Source::Report => {
-                let by_client = |outcome| total(document, &|row| failed(row, outcome));
-                (
-                    by_client(Outcome::Rejected) + by_client(Outcome::ClientAbort),
-                    self.lost(document),
-                )
-            }
-        };
+        let (mut excused, mut lost) = (0.0, 0.0);
+        if document.source == Source::Report {
+            let by_client = |outcome| total(document, &|row| failed(row, outcome));
+            excused = by_client(Outcome::Rejected) + by_client(Outcome::ClientAbort);
+            lost = self.lost(document);
+        }
         let all = |row: &Row| row.failed.values().fold(0, |sum, &n| n.saturating_add(sum));
         let failed = total(document, &all) - excused + lost;
         let requests = total(document, &|row| row.requests) - excused + lost;
@@ -235,10 +226,8 @@ impl Gate {
             Err(reason) if self.ttft_threshold.is_some() => return Err(reason),
             other => other.ok(),
         };
-        Ok([Some(speed), ttft, self.goodput_change(index, before, now)]
-            .into_iter()
-            .flatten()
-            .collect())
+        let goodput = self.goodput_change(index, before, now);
+        Ok([Some(speed), ttft, goodput].into_iter().flatten().collect())
     }
 
     fn change(&self, row: usize, metric: Metric, before: &Row, now: &Row) -> Result<Change> {
@@ -265,13 +254,8 @@ impl Gate {
         };
         let ratios = ratio_interval(&before, &now)
             .with_context(|| format!("{name} has no confidence interval"))?;
-        Ok(judged(
-            row,
-            metric,
-            [before.median, now.median],
-            ratios,
-            threshold,
-        ))
+        let medians = [before.median, now.median];
+        Ok(judged(row, metric, medians, ratios, threshold))
     }
 
     /// A revision that queues can decode as fast as ever, so a report always judges TTFT.
@@ -291,13 +275,8 @@ impl Gate {
         ];
         let margin = difference_margin([(shares[0], before.requests), (shares[1], now.requests)]);
         let ratios = [(shares[1] - margin).max(0.0), shares[1] + margin].map(|end| end / shares[0]);
-        Some(judged(
-            row,
-            Metric::Goodput,
-            shares,
-            ratios,
-            Some(self.threshold),
-        ))
+        let threshold = Some(self.threshold);
+        Some(judged(row, Metric::Goodput, shares, ratios, threshold))
     }
 }
 
@@ -420,11 +399,8 @@ fn differences(subject: &Subject, other: &Subject) -> Vec<String> {
     if subject.group != other.group {
         let values = other.group.iter();
         let differing = values.filter(|&(key, value)| subject.group.get(key) != Some(value));
-        found.push(
-            differing
-                .map(|(by, value)| format!("{by} {value}"))
-                .join(", "),
-        );
+        let mut named = differing.map(|(by, value)| format!("{by} {value}"));
+        found.push(named.join(", "));
     }
     match (&subject.workload, &other.workload) {
         (Some(ours), Some(theirs)) => {
@@ -434,13 +410,10 @@ fn differences(subject: &Subject, other: &Subject) -> Vec<String> {
             if (ours.prompt_tokens, &ours.prompts_digest)
                 != (theirs.prompt_tokens, &theirs.prompts_digest)
             {
-                found.push(
-                    theirs
-                        .prompt_tokens
-                        .map_or("other --prompts or another --replay".into(), |n| {
-                            format!("--prompt-tokens {n}")
-                        }),
-                );
+                found.push(match theirs.prompt_tokens {
+                    Some(tokens) => format!("--prompt-tokens {tokens}"),
+                    None => "other --prompts or another --replay".into(),
+                });
             }
             if ours.output_tokens != theirs.output_tokens {
                 found.push(format!("--output-tokens {}", theirs.output_tokens));
@@ -471,11 +444,8 @@ fn load(workload: &Workload) -> String {
 }
 
 fn unpaired(subject: &Subject, earlier: &[&Subject]) -> String {
-    match earlier
-        .iter()
-        .map(|other| differences(subject, other))
-        .min_by_key(Vec::len)
-    {
+    let each = earlier.iter().map(|other| differences(subject, other));
+    match each.min_by_key(Vec::len) {
         None => "the baseline has no rows".into(),
         Some(nearest) if nearest.is_empty() => {
             "no row of the baseline is clearly its own (use the same --name or deployment facts)"
