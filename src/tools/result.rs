@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use strum::IntoStaticStr;
+use strum::{EnumIter, IntoStaticStr};
 
 use crate::metrics::{Deployment, SloTargets};
 use crate::observe::{Api, Outcome, Skip};
@@ -271,7 +271,7 @@ pub enum BaselineVerdict {
     Regression,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, EnumIter)]
 pub enum Metric {
     #[serde(rename = "output_tokens_per_second")]
     OutputSpeed,
@@ -331,6 +331,12 @@ impl Document {
             bail!("it has version {version} of the format, which needs a newer toktach");
         }
         serde_json::from_str(&text).context("it is damaged")
+    }
+}
+
+impl Comparison {
+    pub fn changes_in(&self, metric: Metric) -> impl Iterator<Item = &Change> {
+        (self.changes.iter()).filter(move |change| change.metric == metric)
     }
 }
 

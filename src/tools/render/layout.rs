@@ -1,5 +1,7 @@
 //! What the table and Markdown formats say, in order.
 
+use strum::IntoEnumIterator;
+
 use super::prose;
 use super::text::{change, percent, speed, time};
 use crate::tools::result::{Comparison, Dimension, Document, Metric, Row, Spread};
@@ -41,23 +43,18 @@ impl Label {
     }
 }
 
-type Column<T> = ([&'static str; 2], fn(&T) -> Option<String>);
+type Column = ([&'static str; 2], fn(&Row) -> Option<String>);
 
-const RATE: Column<Row> = (["arrivals", "/s"], |row| row.subject.rate().map(speed));
-const CONCURRENCY: Column<Row> = (["", "conc."], |row| {
-    let clients = row
-        .subject
-        .workload
-        .as_ref()
-        .and_then(|workload| workload.concurrency);
+const RATE: Column = (["arrivals", "/s"], |row| row.subject.rate().map(speed));
+const CONCURRENCY: Column = (["", "conc."], |row| {
     (row.subject.group.get(&Dimension::Concurrency).cloned())
-        .or(clients.map(|clients| clients.to_string()))
+        .or_else(|| Some(row.subject.workload.as_ref()?.concurrency?.to_string()))
         .or(median(row.concurrency, |mean| format!("{mean:.1}")))
 });
-const PROMPT: Column<Row> = (["prompt", "tokens"], |row| median(row.input_tokens, whole));
+const PROMPT: Column = (["prompt", "tokens"], |row| median(row.input_tokens, whole));
 const PER_REQUEST: fn(&Row) -> Option<String> = |row| median(row.output_tokens_per_second, speed);
 
-const SPEED: &[Column<Row>] = &[
+const SPEED: &[Column] = &[
     RATE,
     CONCURRENCY,
     PROMPT,
@@ -82,7 +79,7 @@ const SPEED: &[Column<Row>] = &[
     }),
 ];
 
-const LATENCY: &[Column<Row>] = &[
+const LATENCY: &[Column] = &[
     RATE,
     CONCURRENCY,
     PROMPT,
@@ -115,7 +112,7 @@ const LATENCY: &[Column<Row>] = &[
     }),
 ];
 
-const GOODPUT: &[Column<Row>] = &[
+const GOODPUT: &[Column] = &[
     RATE,
     CONCURRENCY,
     PROMPT,
@@ -139,7 +136,7 @@ const GOODPUT: &[Column<Row>] = &[
     }),
 ];
 
-const ENGINE: &[Column<Row>] = &[
+const ENGINE: &[Column] = &[
     RATE,
     CONCURRENCY,
     PROMPT,
@@ -164,35 +161,28 @@ pub fn blocks(document: &Document) -> Vec<Block> {
     let mut blocks = vec![Block::Lines(prose::introduction(document))];
     if !document.rows.is_empty() {
         let by_engine = rows().filter(|(_, row)| {
-            let reported = [
-                row.engine_output_tokens_per_second,
-                row.engine_prompt_tokens_per_second,
-                row.engine_load_seconds,
-            ];
-            reported.iter().any(Option::is_some)
+            row.engine_output_tokens_per_second.is_some()
+                || row.engine_prompt_tokens_per_second.is_some()
+                || row.engine_load_seconds.is_some()
         });
-        let tables = [
+        blocks.extend([
             table("Speed in tokens per second", SPEED, rows()),
             table("Requests and latency", LATENCY, rows()),
             table("Load and goodput", GOODPUT, rows()),
             table("As the engine reports it", ENGINE, by_engine),
-        ];
-        blocks.extend(tables.into_iter().flatten().map(Block::Table));
-        blocks.push(Block::Lines(prose::definitions(document)));
+            Block::Lines(prose::definitions(document)),
+        ]);
     }
     blocks.push(Block::Lines(prose::caveats(document)));
     blocks.push(Block::Lines(prose::highest_rates(document)));
     if let Some(comparison) = &document.comparison {
-        let metrics = [
-            Metric::OutputSpeed,
-            Metric::TimeToFirstToken,
-            Metric::Goodput,
-        ];
-        let tables = metrics.map(|metric| changes(metric, comparison, document, &labels));
-        blocks.extend(tables.into_iter().flatten().map(Block::Table));
+        blocks.extend(Metric::iter().map(|metric| changes(metric, comparison, document, &labels)));
         blocks.push(Block::Lines(prose::verdict(comparison)));
     }
-    blocks.retain(|block| !matches!(block, Block::Lines(lines) if lines.is_empty()));
+    blocks.retain(|block| match block {
+        Block::Lines(lines) => !lines.is_empty(),
+        Block::Table(table) => !table.rows.is_empty(),
+    });
     blocks
 }
 
@@ -214,9 +204,9 @@ fn labels(rows: &[Row]) -> Vec<Label> {
 /// Leaves out the columns that are empty in every row.
 fn table<'a>(
     title: &'static str,
-    columns: &[Column<Row>],
+    columns: &[Column],
     rows: impl Iterator<Item = (Label, &'a Row)>,
-) -> Option<Table> {
+) -> Block {
     let rows: Vec<_> = rows.collect();
     let columns: Vec<_> = columns
         .iter()
@@ -228,7 +218,7 @@ fn table<'a>(
             .map(|(_, cell)| or_absent(cell(row)))
             .collect()
     };
-    (!rows.is_empty()).then(|| Table {
+    Block::Table(Table {
         title,
         headings: columns.iter().map(|(heading, _)| *heading).collect(),
         rows: rows
@@ -243,7 +233,7 @@ fn changes(
     comparison: &Comparison,
     document: &Document,
     labels: &[Label],
-) -> Option<Table> {
+) -> Block {
     let (title, figure): (_, fn(f64) -> String) = match metric {
         Metric::OutputSpeed => ("Tokens per second per request, against the baseline", speed),
         Metric::TimeToFirstToken => ("TTFT against the baseline", time),
@@ -252,11 +242,7 @@ fn changes(
     let by_rate = document.rows.iter().any(|row| row.subject.rate().is_some());
     let load = if by_rate { RATE } else { CONCURRENCY };
     let mut rows = Vec::new();
-    for found in comparison
-        .changes
-        .iter()
-        .filter(|found| found.metric == metric)
-    {
+    for found in comparison.changes_in(metric) {
         let (row, [low, high]) = (&document.rows[found.row], found.confidence_interval_95);
         let cells = vec![
             or_absent(load.1(row)),
@@ -269,18 +255,17 @@ fn changes(
         ];
         rows.push((labels[found.row].clone(), cells));
     }
-    let headings = vec![
-        load.0,
-        PROMPT.0,
-        ["", "baseline"],
-        ["", "now"],
-        ["", "change"],
-        ["95% confidence", "interval"],
-        ["", "verdict"],
-    ];
-    (!rows.is_empty()).then_some(Table {
+    Block::Table(Table {
         title,
-        headings,
+        headings: vec![
+            load.0,
+            PROMPT.0,
+            ["", "baseline"],
+            ["", "now"],
+            ["", "change"],
+            ["95% confidence", "interval"],
+            ["", "verdict"],
+        ],
         rows,
     })
 }

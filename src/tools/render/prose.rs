@@ -145,48 +145,30 @@ where
 }
 
 pub fn verdict(comparison: &Comparison) -> Vec<String> {
-    let moves = |verdict: BaselineVerdict, joint: &str| {
-        let mut moves = Vec::new();
-        for (metric, words) in [
-            (Metric::OutputSpeed, "output speed fell"),
-            (Metric::TimeToFirstToken, "TTFT rose"),
-            (Metric::Goodput, "goodput fell"),
-        ] {
-            let found = comparison
-                .changes
-                .iter()
-                .find(|c| c.metric == metric && c.verdict == Some(verdict));
-            let threshold = found.and_then(|change| change.threshold);
-            moves.extend(
-                threshold.map(|limit| format!("{words} by more than {}%", rounded(limit * 100.0))),
-            );
+    let (baseline, verdict) = (&comparison.baseline, comparison.verdict);
+    let mut moves = Vec::new();
+    for (metric, words) in [
+        (Metric::OutputSpeed, "output speed fell"),
+        (Metric::TimeToFirstToken, "TTFT rose"),
+        (Metric::Goodput, "goodput fell"),
+    ] {
+        let found = (comparison.changes_in(metric)).find(|change| change.verdict == Some(verdict));
+        if let Some(limit) = found.and_then(|change| change.threshold) {
+            moves.push(format!("{words} by more than {}%", rounded(limit * 100.0)));
         }
-        moves.join(joint)
-    };
-    let baseline = &comparison.baseline;
-    let conclusion = match comparison.verdict {
-        BaselineVerdict::Pass => format!(
-            "PASS against {baseline}: there is no row where {}.",
-            moves(BaselineVerdict::Pass, " or ")
-        ),
-        BaselineVerdict::Regression => format!(
-            "REGRESSION against {baseline}: {}.",
-            moves(BaselineVerdict::Regression, " and ")
-        ),
+    }
+    let (any, all) = (moves.join(" or "), moves.join(" and "));
+    let conclusion = match verdict {
+        BaselineVerdict::Pass => format!("PASS against {baseline}: there is no row where {any}."),
+        BaselineVerdict::Regression => format!("REGRESSION against {baseline}: {all}."),
         BaselineVerdict::Inconclusive => format!(
-            "INCONCLUSIVE against {baseline}: {}, but the samples vary too much to be sure. Take more.",
-            moves(BaselineVerdict::Inconclusive, " and ")
+            "INCONCLUSIVE against {baseline}: {all}, but the samples vary too much to be sure. Take more."
         ),
         BaselineVerdict::Refused => {
             format!("NO VERDICT against {baseline}, for the reasons above.")
         }
     };
-    comparison
-        .reasons
-        .iter()
-        .cloned()
-        .chain([conclusion])
-        .collect()
+    [comparison.reasons.clone(), vec![conclusion]].concat()
 }
 
 /// What a person should still be told when the output is for a program.
