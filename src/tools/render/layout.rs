@@ -155,6 +155,15 @@ const ENGINE: &[Column] = &[
     }),
 ];
 
+/// As text, with a blank line between blocks.
+pub fn join(blocks: &[Block], line: fn(&str) -> String, table: fn(&Table) -> String) -> String {
+    let text = |block: &Block| match block {
+        Block::Lines(lines) => lines.iter().map(|each| line(each) + "\n").collect(),
+        Block::Table(each) => table(each),
+    };
+    blocks.iter().map(text).collect::<Vec<_>>().join("\n")
+}
+
 pub fn blocks(document: &Document) -> Vec<Block> {
     let labels = labels(&document.rows);
     let rows = || labels.iter().cloned().zip(&document.rows);

@@ -1,19 +1,12 @@
 //! GitHub-flavoured Markdown, for a pull request or a job summary.
 
-use super::layout::{Block, Table};
+use super::layout::{self, Block, Table};
 use super::text::printable;
 
 use itertools::Itertools;
 
 pub fn render(blocks: &[Block]) -> String {
-    let block = |block: &Block| match block {
-        Block::Lines(lines) => lines
-            .iter()
-            .map(|line| format!("- {}\n", escape(line)))
-            .collect(),
-        Block::Table(table) => render_table(table),
-    };
-    blocks.iter().map(block).collect::<Vec<String>>().join("\n")
+    layout::join(blocks, |line| format!("- {}", escape(line)), render_table)
 }
 
 fn render_table(table: &Table) -> String {

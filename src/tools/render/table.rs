@@ -4,21 +4,14 @@ use std::{iter, mem};
 
 use unicode_width::UnicodeWidthStr;
 
-use super::layout::{Block, Table};
+use super::layout::{self, Block, Table};
 use super::text::{printable, wrap};
 
 const COLUMNS: usize = 100;
 const GUTTER: usize = 2;
 
 pub fn render(blocks: &[Block]) -> String {
-    let block = |block: &Block| match block {
-        Block::Lines(lines) => lines
-            .iter()
-            .map(|line| wrap(line, COLUMNS) + "\n")
-            .collect(),
-        Block::Table(table) => render_table(table),
-    };
-    blocks.iter().map(block).collect::<Vec<String>>().join("\n")
+    layout::join(blocks, |line| wrap(line, COLUMNS), render_table)
 }
 
 fn render_table(table: &Table) -> String {
