@@ -56,7 +56,7 @@ pub async fn bench_over(
     let gate = prepare(&args.result, Source::Bench)?;
     let plan = Plan::new(args, gate.as_ref().and_then(|gate| gate.output_tokens()))?;
     if let Some(gate) = &gate {
-        gate.check_plan(&plan.subjects())?;
+        gate.check_plan(&Vec::from_iter(plan.cases().map(|case| &case.subject)))?;
     }
     let document = run::run(plan, transport, stop, err).await?;
     conclude(document, gate, &args.result, out, err)

@@ -20,7 +20,7 @@ pub struct ResultArgs {
     #[arg(long, value_name = "FILE", help_heading = RESULT)]
     pub save: Option<PathBuf>,
     #[command(flatten)]
-    targets: Targets,
+    pub targets: Targets,
     /// Compare with an earlier JSON result, and exit with 3 on a regression
     #[arg(long, value_name = "FILE", help_heading = RESULT)]
     pub baseline: Option<PathBuf>,
@@ -43,12 +43,6 @@ pub struct Targets {
     /// The output speed that a good request reaches
     #[arg(long, value_name = "TOKENS/S", env = "TOKTACH_SLO_OUTPUT_SPEED", default_value = "20", value_parser = speed, help_heading = RESULT)]
     slo_output_speed: f64,
-}
-
-impl ResultArgs {
-    pub fn slo(&self) -> SloTargets {
-        self.targets.slo()
-    }
 }
 
 impl Targets {

@@ -48,7 +48,7 @@ impl Gate {
             threshold: args.threshold,
             ttft_threshold: args.ttft_threshold,
             max_failed: args.max_failed.unwrap_or(max_failed),
-            slo: args.slo().into(),
+            slo: args.targets.slo().into(),
             strict: args.max_failed.is_some(),
             min_samples,
         };

@@ -28,7 +28,7 @@ pub fn conclude(
     out: &mut dyn Write,
     err: &mut dyn Write,
 ) -> Result<Exit> {
-    document.slo = Some(args.slo().into());
+    document.slo = Some(args.targets.slo().into());
     document.comparison = gate.map(|gate| gate.judge(&document));
 
     // Both are tried before either can fail the command, so that a long run is not lost.

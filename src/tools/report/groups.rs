@@ -52,7 +52,7 @@ enum Value {
 }
 
 pub struct Groups {
-    dimensions: Vec<Dimension>,
+    pub dimensions: Vec<Dimension>,
     slo: SloTargets,
     rows: BTreeMap<Key, Accumulator>,
     overflow: Accumulator,
@@ -68,10 +68,6 @@ impl Groups {
             rows: BTreeMap::new(),
             overflow: Accumulator::new(slo),
         }
-    }
-
-    pub fn dimensions(&self) -> &[Dimension] {
-        &self.dimensions
     }
 
     pub fn add(&mut self, line: &Line) {

@@ -27,7 +27,7 @@ struct Summariser<'a> {
 pub fn summarise(args: &ReportArgs, grouping: Vec<Dimension>) -> Result<Document> {
     let mut summariser = Summariser {
         args,
-        groups: Groups::new(grouping, args.result.slo()),
+        groups: Groups::new(grouping, args.result.targets.slo()),
         span: None,
         outside_window: 0,
         unread: 0,
@@ -47,7 +47,7 @@ pub fn summarise(args: &ReportArgs, grouping: Vec<Dimension>) -> Result<Document
             "found no requests; report reads what the sidecar's --request-log writes, a JSON object a line"
         );
     };
-    let (grouped_by, mut notes) = (groups.dimensions().to_vec(), groups.notes());
+    let (grouped_by, mut notes) = (groups.dimensions.clone(), groups.notes());
     if unread > 0 {
         notes.push(format!(
             "Lines that could not be read and are left out: {unread}."

@@ -116,17 +116,13 @@ impl Plan {
             may_shorten: shapes.len() == 1 && is_one_client && length_is_free,
             seed: args.seed,
             max_open: args.max_open,
-            slo: args.result.slo(),
+            slo: args.result.targets.slo(),
             warmup: args.warmup,
             notes,
             timeout: args.timeout,
             rules: Arc::new(Rules::new(Tokenizers::single(vocabulary), args.count)),
             tokenizer,
         })
-    }
-
-    pub fn subjects(&self) -> Vec<&Subject> {
-        self.cases().map(|case| &case.subject).collect()
     }
 
     pub fn cases(&self) -> impl Iterator<Item = &Case> {
