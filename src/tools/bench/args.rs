@@ -175,12 +175,9 @@ fn speed(text: &str) -> Result<f64, &'static str> {
 }
 
 fn count_source() -> impl TypedValueParser<Value = CountSource> {
-    PossibleValuesParser::new(["engine", "tokenizer"]).map(|name| {
-        if name == "engine" {
-            CountSource::Engine
-        } else {
-            CountSource::Tokenizer
-        }
+    PossibleValuesParser::new(["engine", "tokenizer"]).map(|name| match &*name {
+        "engine" => CountSource::Engine,
+        _ => CountSource::Tokenizer,
     })
 }
 

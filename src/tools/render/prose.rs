@@ -12,12 +12,7 @@ use crate::tools::result::{
 use itertools::Itertools;
 
 pub fn introduction(document: &Document) -> Vec<String> {
-    let Document {
-        toktach_version: version,
-        from,
-        to,
-        ..
-    } = document;
+    let (version, from, to) = (&document.toktach_version, &document.from, &document.to);
     let mut lines = vec![match document.source {
         Source::Bench => format!("toktach {version} bench, {from}"),
         Source::Report => {
@@ -31,15 +26,11 @@ pub fn introduction(document: &Document) -> Vec<String> {
     }
     for rows in by_name(&document.rows) {
         let subject = &rows[0].subject;
-        let mut parts = Vec::new();
+        let mut parts = facts(&subject.deployment);
+        parts.retain(|fact| !subject.name.contains(fact));
         if !subject.name.contains(&subject.model) {
-            parts.push(format!("model {}", subject.model));
+            parts.insert(0, format!("model {}", subject.model));
         }
-        parts.extend(
-            facts(&subject.deployment)
-                .into_iter()
-                .filter(|fact| !subject.name.contains(fact)),
-        );
         parts.extend(subject.url.clone());
         parts.extend(counted_by(rows));
         if parts.is_empty() {

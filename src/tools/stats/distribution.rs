@@ -35,11 +35,9 @@ impl Distribution {
         if !(0.0..=LARGEST).contains(&value) {
             return;
         }
-        self.min = if self.samples == 0 {
-            value
-        } else {
-            self.min.min(value)
-        };
+        if self.samples == 0 || value < self.min {
+            self.min = value;
+        }
         self.max = self.max.max(value);
         self.samples += 1;
         self.sum += value;

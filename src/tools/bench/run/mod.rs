@@ -178,11 +178,8 @@ impl<T: Transport> Runner<'_, T> {
 
     async fn measure_briefly(&mut self, case: &Case, warm_up: &Sample, requests: &mut Requests) {
         let (brief, name) = (shorten::fit(case, warm_up), &case.subject.name);
-        if let Some(workload) = brief
-            .subject
-            .workload
-            .as_ref()
-            .filter(|_| brief.subject != case.subject)
+        if brief.subject != case.subject
+            && let Some(workload) = &brief.subject.workload
         {
             requests.set_limit(workload.output_tokens);
             let note = format!(
