@@ -37,12 +37,11 @@ async fn the_reference_stream_is_200_and_168_in_every_format() {
     markdown.assert_contains("| 5 | 200 | 200..200 | 168 | 168 |");
 
     let csv = print("csv").await.text;
-    let column = |name| csv_rows(&csv, &[name]);
-    assert_eq!(column("output_tokens_per_second_median")[0], "200");
-    assert_eq!(
-        column("end_to_end_tokens_per_second_median")[0],
-        "167.868852"
-    );
+    let medians = [
+        "output_tokens_per_second_median",
+        "end_to_end_tokens_per_second_median",
+    ];
+    assert_eq!(csv_rows(&csv, &medians)[0], "200 | 167.868852");
 
     let json = print("json").await;
     let row = &json.json()["rows"][0];
@@ -74,31 +73,21 @@ async fn every_format_says_what_a_speed_claim_must() {
 
 #[tokio::test(start_paused = true)]
 async fn every_api_gives_the_same_speed_side_by_side() {
-    let routes = [
-        "/v1",
-        "/v1/completions",
-        "/v1/responses",
-        "/v1/messages",
-        "/api/chat",
-        "/api/generate",
+    let apis = [
+        ("/v1", "openai_chat"),
+        ("/v1/completions", "openai_completions"),
+        ("/v1/responses", "openai_responses"),
+        ("/v1/messages", "anthropic_messages"),
+        ("/api/chat", "ollama_chat"),
+        ("/api/generate", "ollama_generate"),
     ];
-    let urls = routes
-        .map(|route| format!("--url engine.test:1{route}"))
-        .join(" ");
-    let text = bench_text(&format!("{urls} --runs 1"), Scripted::reference()).await;
+    let urls = apis.map(|(route, _)| format!("--url engine.test:1{route} "));
+    let text = bench_text(&(urls.concat() + "--runs 1"), Scripted::reference()).await;
     let speeds: Vec<_> = table(&text, "Speed")
         .iter()
         .map(|cells| (cells[0], cells[5]))
         .collect();
-    let apis = [
-        "openai_chat",
-        "openai_completions",
-        "openai_responses",
-        "anthropic_messages",
-        "ollama_chat",
-        "ollama_generate",
-    ];
-    assert_eq!(speeds, apis.map(|api| (api, "200")), "{text}");
+    assert_eq!(speeds, apis.map(|(_, api)| (api, "200")), "{text}");
 }
 
 #[tokio::test(start_paused = true)]
@@ -164,20 +153,13 @@ async fn a_sweep_shows_each_request_slowing_as_the_aggregate_rises() {
     let flags = "--concurrency 1,4,16 --runs 2 --output-tokens 128";
     let result = bench_json(flags, Simulated::start(1, 1.0)).await;
     let rows = result["rows"].as_array().unwrap();
-    assert_eq!(
-        rows.iter()
-            .map(|row| row["ok"].as_u64().unwrap())
-            .collect::<Vec<_>>(),
-        [2, 8, 32]
-    );
+    let succeeded: Vec<_> = rows.iter().map(|row| &row["ok"]).collect();
+    assert_eq!(succeeded, [2, 8, 32]);
+    let each = |row| median(row, "output_tokens_per_second");
+    let aggregate = |row: &Value| row["aggregate_tokens_per_second"].as_f64();
     for [fewer, more] in rows.array_windows() {
-        assert!(
-            median(more, "output_tokens_per_second") < median(fewer, "output_tokens_per_second")
-        );
-        assert!(
-            more["aggregate_tokens_per_second"].as_f64()
-                > fewer["aggregate_tokens_per_second"].as_f64()
-        );
+        assert!(each(more) < each(fewer));
+        assert!(aggregate(more) > aggregate(fewer));
     }
 }
 
@@ -195,10 +177,9 @@ async fn the_tokenizer_basis_is_chosen_and_stated() {
     // Two words an event, which this engine counts as one token.
     let engine = Scripted::new(|_, request| {
         let mut script = Script::reference(request);
-        script
-            .writes
-            .iter_mut()
-            .for_each(|(_, text)| *text = text.replace(" tea", " green tea"));
+        for (_, text) in &mut script.writes {
+            *text = text.replace(" tea", " green tea");
+        }
         script
     });
     for (count, counted_by, speed) in [

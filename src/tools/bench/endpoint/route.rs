@@ -176,23 +176,18 @@ mod tests {
                 "{text}"
             );
         }
-        for (text, family, scheme, added) in [
-            (
-                "example.com/v1",
-                Some(Family::Anthropic),
-                "https",
-                "/messages",
-            ),
-            (
-                "example.com/v1beta/openai/",
-                None,
-                "https",
-                "chat/completions",
-            ),
-            ("vllm.prod.svc/a", None, "http", "/v1/chat/completions"),
-        ] {
-            assert_eq!(url(text, family), format!("{scheme}://{text}{added}"));
-        }
+        assert_eq!(
+            url("example.com/v1", Some(Family::Anthropic)),
+            "https://example.com/v1/messages"
+        );
+        assert_eq!(
+            url("example.com/v1beta/openai/", None),
+            "https://example.com/v1beta/openai/chat/completions"
+        );
+        assert_eq!(
+            url("vllm.prod.svc/a", None),
+            "http://vllm.prod.svc/a/v1/chat/completions"
+        );
     }
 
     #[test]

@@ -123,12 +123,13 @@ fn collect(value: Value, records: &mut Records<'_>, prompts: &mut Vec<Prompt>) -
 mod tests {
     use super::*;
 
+    fn prompts_in(text: &str) -> Result<Vec<Prompt>> {
+        parse(text, false, &mut Records::default())
+    }
+
     #[test]
     fn every_form_gives_the_same_prompts() {
-        let expected = [
-            Prompt::user("[Tea] or not?".into()),
-            Prompt::user("Milk".into()),
-        ];
+        let expected = ["[Tea] or not?", "Milk"].map(|text| Prompt::user(text.into()));
         for text in [
             "\n [Tea] or not? \n\n\u{feff}Milk",
             r#"[ "[Tea] or not?", {"text": "Milk"} ]"#,
@@ -137,22 +138,13 @@ mod tests {
 
                {"body": {"messages": [{"role": "user", "content": [{"type": "text", "text": "Milk"}]}]}}"#,
         ] {
-            assert_eq!(
-                parse(text, false, &mut Records::default()).unwrap(),
-                expected,
-                "{text}"
-            );
+            assert_eq!(prompts_in(text).unwrap(), expected, "{text}");
         }
     }
 
     #[test]
     fn errors_name_the_place() {
-        let error = |text| {
-            format!(
-                "{:#}",
-                parse(text, false, &mut Records::default()).unwrap_err()
-            )
-        };
+        let error = |text| format!("{:#}", prompts_in(text).unwrap_err());
         assert!(
             error("{\"prompt\": \"a\"}\n\n{\"title\": \"b\"}")
                 .starts_with("at line 3: expected a string")
