@@ -3,7 +3,6 @@
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
-use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
 use std::thread;
@@ -15,8 +14,8 @@ use tokio::runtime::Runtime;
 use toktach::{sim, tls};
 
 use crate::engines::Script;
-use crate::run::{run, toktach};
-use crate::support::{self, AssertText, Ran, Sidecar, Signal, wait_for};
+use crate::run::{run, scratch, toktach};
+use crate::support::{AssertText, Ran, Sidecar, Signal, wait_for};
 
 const DROPPED: &str = "toktach_request_log_dropped_lines_total";
 
@@ -41,12 +40,11 @@ fn send(sidecar: &Sidecar, requests: usize) {
     assert_eq!(ran.json()["rows"][0]["ok"], requests, "{}", ran.err);
 }
 
-fn logging_to(engine: &sim::Server, log: &Path) -> Sidecar {
-    let flags = ["--tokenizer=none", "--request-log", log.to_str().unwrap()];
-    Sidecar::in_front_of(&engine.url(), &flags)
+fn logging_to(engine: &sim::Server, log: &str) -> Sidecar {
+    Sidecar::in_front_of(&engine.url(), &["--tokenizer=none", "--request-log", log])
 }
 
-fn wait_for_lines(path: &Path, lines: usize) {
+fn wait_for_lines(path: &str, lines: usize) {
     wait_for("log lines", || {
         (fs::read_to_string(path).ok()?.matches('\n').count() == lines).then_some(())
     });
@@ -83,9 +81,8 @@ fn accept(listener: &TcpListener) -> TcpStream {
 #[test]
 fn a_report_agrees_with_the_metrics_of_the_same_run() {
     let (_runtime, engine) = simulator();
-    let folder = tempfile::tempdir().unwrap();
-    let log = folder.path().join("requests.log");
-    let logged = format!("--request-log={}", log.display());
+    let (_folder, log) = scratch("requests.log");
+    let logged = format!("--request-log={log}");
     let flags = [
         &logged,
         "--log-headers=x-tenant",
@@ -106,11 +103,7 @@ fn a_report_agrees_with_the_metrics_of_the_same_run() {
     wait_for_lines(&log, 16);
     sidecar.wait_for_metric("toktach_requests_total", &[], 16.0);
 
-    let arguments = format!(
-        "report {} --by header:x-tenant --format json",
-        log.display()
-    );
-    let report = run(&arguments).json();
+    let report = run(&format!("report {log} --by header:x-tenant --format json")).json();
     let rows = report["rows"].as_array().unwrap();
     assert_eq!(
         rows.iter().map(|row| &row["ok"]).collect::<Vec<_>>(),
@@ -168,8 +161,8 @@ fn a_credential_header_stops_start_up() {
 #[test]
 fn sighup_reopens_the_log_and_shutdown_flushes_it() {
     let (_runtime, engine) = simulator();
-    let folder = tempfile::tempdir().unwrap();
-    let (log, rotated) = (folder.path().join("log"), folder.path().join("log.1"));
+    let (_folder, log) = scratch("log");
+    let rotated = format!("{log}.1");
     let mut sidecar = logging_to(&engine, &log);
     send(&sidecar, 2);
     wait_for_lines(&log, 2);
@@ -188,7 +181,7 @@ fn sighup_reopens_the_log_and_shutdown_flushes_it() {
 #[test]
 fn a_full_disk_drops_and_counts_lines_while_traffic_flows() {
     let (_runtime, engine) = simulator();
-    let sidecar = logging_to(&engine, Path::new("/dev/full"));
+    let sidecar = logging_to(&engine, "/dev/full");
     send(&sidecar, 3);
     sidecar.wait_for_metric(DROPPED, &[], 3.0);
 }
@@ -197,13 +190,8 @@ fn a_full_disk_drops_and_counts_lines_while_traffic_flows() {
 fn a_pipe_that_nobody_reads_holds_up_neither_traffic_nor_shutdown() {
     let (_runtime, engine) = simulator();
     let upstream = engine.url();
-    let arguments = [
-        "--upstream",
-        &upstream,
-        "--tokenizer=none",
-        "--request-log=-",
-    ];
-    let mut sidecar = Sidecar::spawn(support::toktach().args(arguments).stdout(Stdio::piped()));
+    let flags = format!("--upstream {upstream} --tokenizer=none --request-log=-");
+    let mut sidecar = Sidecar::spawn(toktach(&flags).stdout(Stdio::piped()));
     // A pipe holds about 70 lines.
     (0..4).for_each(|_| send(&sidecar, 50));
     sidecar.stop();
@@ -239,21 +227,18 @@ fn ctrl_c_prints_what_had_finished() {
     assert_eq!(row["requests"].as_u64(), Some(2));
 }
 
-/// A certificate's file, and a server that has its key.
-fn identity(folder: &Path, host: &str) -> (PathBuf, Arc<rustls::ServerConfig>) {
-    let (ca, key) = (folder.join("ca.pem"), folder.join("key.pem"));
-    let identity = rcgen::generate_simple_self_signed([host.into()]).unwrap();
-    fs::write(&ca, identity.cert.pem()).unwrap();
-    fs::write(&key, identity.signing_key.serialize_pem()).unwrap();
-    let chain = tls::certificates(&ca).unwrap();
-    let config = tls::server_config(chain, tls::private_key(&key).unwrap());
-    (ca, Arc::new(config.unwrap()))
+/// Writes a certificate for loopback to `ca`, and gives a server that has its key.
+fn identity(ca: &str) -> Arc<rustls::ServerConfig> {
+    let identity = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+    fs::write(ca, identity.cert.pem()).unwrap();
+    let config = tls::server_config(vec![identity.cert.into()], identity.signing_key.into());
+    Arc::new(config.unwrap())
 }
 
 #[test]
 fn the_key_goes_over_verified_tls_and_is_never_printed() {
-    let folder = tempfile::tempdir().unwrap();
-    let (ca, config) = identity(folder.path(), "127.0.0.1");
+    let (_folder, ca) = scratch("ca.pem");
+    let config = identity(&ca);
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("https://{}", listener.local_addr().unwrap());
     let server = thread::spawn(move || {
@@ -270,7 +255,7 @@ fn the_key_goes_over_verified_tls_and_is_never_printed() {
         Ran::of(toktach(&arguments).env("TOKTACH_API_KEY", "sk-hunter2"))
     };
     run("").exited(1).assert_contains("certificate");
-    let trusted = run(&format!("--ca {}", ca.display())).err;
+    let trusted = run(&format!("--ca {ca}")).err;
     trusted.assert_contains("401 Unauthorized: [key] is wrong");
     let [first, second] = server.join().unwrap();
     assert!(first.is_none());
@@ -280,8 +265,8 @@ fn the_key_goes_over_verified_tls_and_is_never_printed() {
 
 #[test]
 fn https_goes_through_the_proxy_unless_no_proxy_names_the_host() {
-    let folder = tempfile::tempdir().unwrap();
-    let (ca, config) = identity(folder.path(), "127.0.0.1");
+    let (_folder, ca) = scratch("ca.pem");
+    let config = identity(&ca);
     // Only the proxy can answer for this address, at which nothing listens.
     let [engine, proxy] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
     let [address, proxy_address] = [&engine, &proxy].map(|listener| listener.local_addr().unwrap());
@@ -298,8 +283,7 @@ fn https_goes_through_the_proxy_unless_no_proxy_names_the_host() {
     });
     let run = |no_proxy| {
         let flags = format!(
-            "bench --url https://{address} --model m --tokenizer none --warmup 0 --runs 1 --ca {}",
-            ca.display()
+            "bench --url https://{address} --model m --tokenizer none --warmup 0 --runs 1 --ca {ca}"
         );
         let variables = [
             ("HTTPS_PROXY", format!("http://me:hunter2@{proxy_address}")),
