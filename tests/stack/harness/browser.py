@@ -1,6 +1,5 @@
 """Headless Chromium, driven over WebDriver."""
 
-import base64
 from typing import Any, Literal
 
 from harness import install
@@ -42,8 +41,8 @@ class Browser(Server):
     def _devtools(self, command: str, **parameters: object) -> Any:
         return self._send("/goog/cdp/execute", cmd=command, params=parameters)
 
-    def emulate(self, width: int, height: int, scheme: Literal["light", "dark"] = "light", scale: float = 1) -> None:
-        size = {"width": width, "height": height, "deviceScaleFactor": scale, "mobile": width < 600}
+    def emulate(self, width: int, height: int, scheme: Literal["light", "dark"] = "light") -> None:
+        size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": width < 600}
         self._devtools("Emulation.setDeviceMetricsOverride", **size)
         # With no GPU, the dial's animation would keep a core busy.
         media = {"prefers-color-scheme": scheme, "prefers-reduced-motion": "reduce"}
@@ -103,7 +102,3 @@ class Browser(Server):
     def problems(self) -> list[str]:
         """Script errors, policy violations and failed requests since the last call."""
         return [entry["message"] for entry in self._send("/se/log", type="browser")]
-
-    def screenshot(self) -> bytes:
-        """The window as PNG."""
-        return base64.b64decode(self._devtools("Page.captureScreenshot")["data"])

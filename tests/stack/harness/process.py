@@ -37,8 +37,7 @@ def wait_until(check: Callable[[], T | None], what: str, timeout: float = 60, in
     """Returns the first true result of `check`; `what` completes the phrase "waiting for"."""
     deadline = time.monotonic() + timeout
     while True:
-        result = check()
-        if result:
+        if result := check():
             return result
         if time.monotonic() > deadline:
             raise TimeoutError(f"gave up after {timeout:g} s of waiting for {what}")
@@ -151,10 +150,8 @@ class Process:
             error.add_note(f"--- log of {self.name} ---\n{self.log_tail()}")
 
 
+@atexit.register
 def stop_all() -> None:
     """Ends whatever a caller forgot or an interrupt skipped."""
     for process in reversed(running.copy()):
         process.stop()
-
-
-atexit.register(stop_all)
