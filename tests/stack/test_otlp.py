@@ -27,14 +27,10 @@ def exporting(engine, url, protocol, *flags, env=None):
     return Sidecar("--upstream", engine.url, "--otlp-endpoint", url, "--otlp-protocol", protocol, *flags, env=env)
 
 
-def url_of(collector, protocol):
-    return collector.grpc_url if protocol == "grpc" else collector.http_url
-
-
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_the_last_export_has_the_scrape_s_names_and_counts(tmp_path, mock_engine, protocol):
     with VictoriaMetrics(tmp_path) as store, Rotel(store.otlp_url) as collector:
-        with exporting(mock_engine, url_of(collector, protocol), protocol, "--otlp-interval", "1h") as sidecar:
+        with exporting(mock_engine, collector.urls[protocol], protocol, "--otlp-interval", "1h") as sidecar:
             for model in ("a", "a", "b"):
                 chat(sidecar.url, model)
             scrape = sidecar.settled(3)
@@ -76,7 +72,7 @@ def test_the_last_export_has_the_scrape_s_names_and_counts(tmp_path, mock_engine
 def test_the_standard_variables_alone_turn_it_on(mock_engine):
     with Rotel() as collector:
         variables = {
-            "OTEL_EXPORTER_OTLP_ENDPOINT": collector.grpc_url,
+            "OTEL_EXPORTER_OTLP_ENDPOINT": collector.urls["grpc"],
             "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc",
             "OTEL_EXPORTER_OTLP_COMPRESSION": "gzip",
             "OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE": "delta",
@@ -118,7 +114,7 @@ def guarded(folder, collector, protocol):
         listen otlp
           bind 127.0.0.1:{port} ssl crt {folder}/server.pem ca-file {ca} verify required alpn h2,http/1.1
           http-request deny unless {{ req.fhdr(authorization) -m str "Bearer {SECRET}" }}
-          server collector {url_of(collector, protocol).removeprefix("http://")} {"proto h2" * (protocol == "grpc")}
+          server collector {collector.urls[protocol].removeprefix("http://")} {"proto h2" * (protocol == "grpc")}
         frontend health
           bind 127.0.0.1:{health}
           monitor-uri /\n""")
@@ -259,7 +255,7 @@ def test_otlp_alone_gives_the_rules_an_index_for_each_pool_and_revision(tmp_path
         sidecars = []
         for (pool, revision), protocol in fleet.items():
             attributes = f"pool={pool},revision={revision},k8s.namespace.name=llm,service.instance.id={pool}-{revision}"
-            url = collector.grpc_url if protocol == "grpc" else store.otlp_url
+            url = collector.urls["grpc"] if protocol == "grpc" else store.otlp_url
             env = {"OTEL_RESOURCE_ATTRIBUTES": attributes}
             sidecars.append(stack.enter_context(exporting(mock_engine, url, protocol, "--otlp-interval=1s", env=env)))
         clients = stack.enter_context(ThreadPoolExecutor(len(fleet)))
@@ -289,7 +285,7 @@ def traced(sidecar, flags):
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_the_span_hangs_between_the_caller_and_the_engine(mock_engine, protocol):
     with Rotel(show="traces") as collector:
-        with exporting(mock_engine, url_of(collector, protocol), protocol, env=TRACES) as sidecar:
+        with exporting(mock_engine, collector.urls[protocol], protocol, env=TRACES) as sidecar:
             traced(sidecar, "00")
             traced(sidecar, "01")
             sidecar.settled(2)
@@ -309,7 +305,7 @@ def test_the_span_hangs_between_the_caller_and_the_engine(mock_engine, protocol)
 def test_a_histograms_exemplar_leads_to_the_span(mock_engine, aggregation):
     variables = {"OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION": aggregation, **TRACES}
     with Rotel() as collector:
-        with exporting(mock_engine, collector.grpc_url, "grpc", "--otlp-interval=1h", env=variables) as sidecar:
+        with exporting(mock_engine, collector.urls["grpc"], "grpc", "--otlp-interval=1h", env=variables) as sidecar:
             traced(sidecar, "01")
             sidecar.settled(1)
         wait_until(lambda: "gen_ai.server.request.duration" in collector.log(), "the export")
@@ -321,7 +317,7 @@ def test_a_histograms_exemplar_leads_to_the_span(mock_engine, aggregation):
 
 
 def test_without_traces_the_caller_s_header_passes_untouched(mock_engine):
-    with Rotel(show="traces") as collector, exporting(mock_engine, collector.http_url, "http") as sidecar:
+    with Rotel(show="traces") as collector, exporting(mock_engine, collector.urls["http"], "http") as sidecar:
         traced(sidecar, "01")
     assert mock_engine.traceparents[0] == f"00-{TRACE_ID}-{CALLER_SPAN}-01"
 
@@ -330,7 +326,7 @@ def test_the_sampler_variables_are_honoured(mock_engine):
     variables = {"OTEL_TRACES_SAMPLER": "always_off", **TRACES}
     with (
         Rotel(show="traces") as collector,
-        exporting(mock_engine, collector.http_url, "http", env=variables) as sidecar,
+        exporting(mock_engine, collector.urls["http"], "http", env=variables) as sidecar,
     ):
         traced(sidecar, "01")
     assert mock_engine.traceparents[0].endswith("-00")

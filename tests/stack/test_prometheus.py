@@ -28,7 +28,9 @@ def measured():
     with (
         MockEngine(script) as engine,
         Rotel(show="traces") as collector,
-        Sidecar("--upstream", engine.url, "--otlp-endpoint", collector.http_url, env={"TOKTACH_TRACES": "true"}) as it,
+        Sidecar(
+            "--upstream", engine.url, "--otlp-endpoint", collector.urls["http"], env={"TOKTACH_TRACES": "true"}
+        ) as it,
     ):
         for model in [*RATES, AWKWARD_NAME]:
             request = {"model": model, "messages": [], "stream": True}

@@ -173,16 +173,15 @@ def _accepts(port: int) -> bool:
 
 
 class Rotel(Process):
-    """Takes OTLP at `grpc_url` and `http_url`, prints the signals in `show`, and forwards to `forward_to`."""
+    """Takes OTLP at `urls["grpc"]` and `urls["http"]`, prints the signals in `show`, and forwards to `forward_to`."""
 
     def __init__(self, forward_to: str | None = None, *, show: str = "metrics", flags: Sequence[str] = ()) -> None:
         agent = next(install.pip("rotel").glob("lib/*/site-packages/rotel/rotel-agent"))
-        grpc_port, http_port = free_port(), free_port()
+        ports = {"grpc": free_port(), "http": free_port()}
         command = [
             str(agent),
             "start",
-            f"--otlp-grpc-endpoint=127.0.0.1:{grpc_port}",
-            f"--otlp-http-endpoint=127.0.0.1:{http_port}",
+            *(f"--otlp-{protocol}-endpoint=127.0.0.1:{port}" for protocol, port in ports.items()),
             f"--debug-log={show}",
             "--debug-log-verbosity=detailed",
         ]
@@ -191,6 +190,5 @@ class Rotel(Process):
         else:
             command += [f"--otlp-exporter-endpoint={forward_to}", "--otlp-exporter-protocol=http"]
         super().__init__([*command, *flags])
-        self.grpc_url = f"http://127.0.0.1:{grpc_port}"
-        self.http_url = f"http://127.0.0.1:{http_port}"
-        self.wait_until(lambda: _accepts(grpc_port) and _accepts(http_port), "open ports")
+        self.urls = {protocol: f"http://127.0.0.1:{port}" for protocol, port in ports.items()}
+        self.wait_until(lambda: all(map(_accepts, ports.values())), "open ports")
