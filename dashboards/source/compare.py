@@ -31,8 +31,10 @@ def _both(query: Callable[[Traffic], str]) -> Queries:
     return {"A": query(_A), "B": query(_B)}
 
 
-def _both_over_time(query: Callable[[Traffic], str]) -> Queries:
-    return _both(lambda side: query(replace(side, window="$__rate_interval")))
+def _medians(histogram: str, by: str = "") -> Queries:
+    """Of both sides over time, with a line for each value of the label `by`."""
+    queries = _both(lambda side: replace(side, window="$__rate_interval").quantile(0.5, histogram, by=by))
+    return {name + (" {{" + by + "}}" if by else ""): query for name, query in queries.items()}
 
 
 def _tokens(side: Traffic, by: str = _CELL) -> str:
@@ -130,27 +132,19 @@ _PLAIN = [
 
 _PLAIN_OVER_TIME = [
     graph(
-        "Per request: median speed",
-        "The output speed that one user saw.",
-        SPEED,
-        _both_over_time(lambda side: side.quantile(0.5, "output_tokens_per_second")),
+        "Per request: median speed", "The output speed that one user saw.", SPEED, _medians("output_tokens_per_second")
     ),
     graph(
         "Time to first token, by prompt size",
         "Medians. Compare the sides within one band of estimated prompt tokens.",
         SECONDS,
-        {
-            name + " {{prompt_size}}": query
-            for name, query in _both_over_time(
-                lambda side: side.quantile(0.5, "time_to_first_token_seconds", by="prompt_size")
-            ).items()
-        },
+        _medians("time_to_first_token_seconds", by="prompt_size"),
     ),
     graph(
         "Prompt length, in tokens",
         "Medians. The side with the longer prompts has more work for each token.",
         NUMBER,
-        _both_over_time(lambda side: side.quantile(0.5, "request_input_tokens")),
+        _medians("request_input_tokens"),
     ),
 ]
 
