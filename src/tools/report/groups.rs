@@ -121,12 +121,9 @@ impl Groups {
             .any(|d| matches!(d, Dimension::PromptSize | Dimension::Concurrency));
 
         // Every row's rate is over the whole log or its own period, so that the rows add up.
-        let spans = self
-            .rows
-            .values()
-            .chain([&self.overflow])
-            .filter_map(Accumulator::span);
-        let (first, last) = spans
+        let all = self.rows.values().chain([&self.overflow]);
+        let (first, last) = all
+            .filter_map(|row| row.span)
             .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
             .unwrap_or_default();
 

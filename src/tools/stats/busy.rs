@@ -90,12 +90,8 @@ impl Spans {
     }
 
     fn total(&self) -> Duration {
-        self.let_go
-            + self
-                .kept
-                .iter()
-                .map(|span| span.1 - span.0)
-                .sum::<Duration>()
+        let kept: Duration = self.kept.iter().map(|(start, end)| *end - *start).sum();
+        self.let_go + kept
     }
 }
 

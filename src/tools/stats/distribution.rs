@@ -22,8 +22,8 @@ const Z_95: f64 = 1.96;
 /// Non-negative samples of one figure.
 #[derive(Default)]
 pub struct Distribution {
-    samples: u64,
-    sum: f64,
+    pub(super) samples: u64,
+    pub(super) sum: f64,
     min: f64,
     max: f64,
     exact: Vec<f64>,
@@ -49,14 +49,6 @@ impl Distribution {
                 *self.buckets.entry(bucket).or_default() += 1;
             }
         }
-    }
-
-    pub fn samples(&self) -> u64 {
-        self.samples
-    }
-
-    pub fn sum(&self) -> f64 {
-        self.sum
     }
 
     pub fn into_spread(mut self) -> Option<Spread> {
@@ -150,7 +142,7 @@ mod tests {
 
     fn spread(values: impl IntoIterator<Item = f64>) -> Spread {
         let mut distribution = Distribution::default();
-        values.into_iter().for_each(|value| distribution.add(value));
+        distribution.extend(values);
         distribution.into_spread().unwrap()
     }
 

@@ -66,7 +66,7 @@ pub struct Accumulator {
     busy: BusyTime,
     goodput: Goodput,
     /// The first start and the last end, since the epoch.
-    span: Option<(Duration, Duration)>,
+    pub span: Option<(Duration, Duration)>,
 }
 
 impl Accumulator {
@@ -128,11 +128,6 @@ impl Accumulator {
         self.goodput.missed
     }
 
-    /// The first start and the last end, since the epoch.
-    pub fn span(&self) -> Option<(Duration, Duration)> {
-        self.span
-    }
-
     pub fn into_row(self, subject: Subject) -> Row {
         let (first, last) = self.span.unwrap_or_default();
         self.into_row_over(last - first, subject)
@@ -142,11 +137,11 @@ impl Accumulator {
     pub fn into_row_over(self, time: Duration, subject: Subject) -> Row {
         let (mut row, goodput) = (self.row, self.goodput);
         let [output, ..] = &self.figures;
-        let counted = row.ok - output.samples() <= row.ok / UNCOUNTED_LIMIT;
+        let counted = row.ok - output.samples <= row.ok / UNCOUNTED_LIMIT;
         let aggregate = self
             .busy
             .total()
-            .map(|busy| output.sum() / busy.as_secs_f64());
+            .map(|busy| output.sum / busy.as_secs_f64());
         for (distribution, (_, place)) in self.figures.into_iter().zip(FIGURES) {
             *place(&mut row) = distribution.into_spread();
         }
