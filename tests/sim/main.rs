@@ -1,4 +1,4 @@
-//! The simulated engine, the demo on top of it, and the load tracker against its known truth.
+//! The simulated engine, and the demo on top of it.
 
 mod demo;
 #[path = "../support/mod.rs"]
