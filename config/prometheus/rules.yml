@@ -293,7 +293,7 @@ groups:
 
   # Each sidecar compares its engine's steps with its profile, and says what threshold the engine's
   # own spread allows. An index needs judged steps in a hundredth of the time, or a fiftieth for prefill,
-  # and some in the last two minutes, so that a dip before an idle spell does not last.
+  # and some in the last three minutes, so that a dip before an idle spell does not last.
   - name: toktach-steps
     interval: 1m
     rules:
@@ -304,7 +304,7 @@ groups:
             sum by (cluster, namespace, job, pool, model, revision, phase) (rate(toktach_step_actual_seconds_total{phase="decode"}[4m])) >= 0.01
             or sum by (cluster, namespace, job, pool, model, revision, phase) (rate(toktach_step_actual_seconds_total[4m])) >= 0.02
           )
-          and on (cluster, namespace, job, pool, model, revision) rate(toktach_step_actual_seconds_total[2m]) > 0
+          and on (cluster, namespace, job, pool, model, revision) rate(toktach_step_actual_seconds_total[3m]) > 0
       - record: revision:toktach_step_threshold:ratio
         expr: avg by (cluster, namespace, job, pool, revision, phase) (toktach_step_index_threshold_ratio)
       - alert: ToktachSlowerDecode

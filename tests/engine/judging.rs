@@ -172,6 +172,17 @@ fn a_short_dip_is_no_slowdown() {
 }
 
 #[test]
+fn lulls_of_two_minutes_do_not_hide_a_slowdown() {
+    let mut pool = Pool::learned();
+    pool.replica.slowdown = [1.2, 1.0];
+    for rate in [0.7, 0.0, 0.0, 0.0, 0.7, 0.0, 0.0, 0.0] {
+        pool.rate = rate;
+        pool.serve(1);
+    }
+    assert_eq!(pool.slow_phases(), [true, false]);
+}
+
+#[test]
 fn it_says_why_it_cannot_judge() {
     let usual = Mix::default();
     for (mix, rate, phase, reason) in [

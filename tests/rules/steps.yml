@@ -80,6 +80,17 @@ tests:
       - {eval_time: 11m, alertname: ToktachSlowerDecode}
       - {eval_time: 20m, alertname: ToktachSlowerDecode}
 
+  - name: lulls of two minutes do not hide a slowdown
+    interval: 30s
+    input_series:
+      - {series: 'toktach_step_expected_seconds_total{model="m",phase="decode"}', values: 0x1 8x4 12 16x4 20 24x4 28 32x5}
+      - {series: 'toktach_step_actual_seconds_total{model="m",phase="decode"}', values: 0x1 10x4 15 20x4 25 30x4 35 40x5}
+      - {series: 'toktach_step_index_threshold_ratio{phase="decode"}', values: 0.97x25}
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="ToktachSlowerDecode", alertstate="firing"})
+        eval_time: 6m
+        exp_samples: [{value: 1}]
+
   - name: a second in each minute is enough for an index of decoding, but not of prefill
     interval: 1m
     input_series:

@@ -123,18 +123,14 @@ impl Verdicts {
         lesson.pauses.add(reading.pauses.max(0.0), reading.busy);
 
         // Else a dip that straddles two readings would stay in five windows of an idle engine.
-        let active = self
-            .readings
-            .iter()
-            .rev()
-            .take(2)
-            .any(|reading| reading.busy > 0.0);
+        let active =
+            Reading::sum(self.readings.iter().rev().take(READINGS_IN_WINDOW - 1)).busy > 0.0;
         // Steps are released in lumps, so a window's can add up to more than its length.
         let saturated =
             window.seconds(Phase::Prefill) > SATURATED_SHARE * self.window_seconds.max(window.busy);
         for &phase in Phase::VARIANTS {
             let least = LEAST_SHARE[phase as usize] * self.window_seconds;
-            let index = window.index(phase, least);
+            let index = window.index(phase, least).filter(|_| active);
             let spread = match phase {
                 Phase::Decode => Spread::Decode,
                 Phase::Prefill if saturated => Spread::SaturatedPrefill,
@@ -154,7 +150,6 @@ impl Verdicts {
                 (_, None) => margin = (WITHOUT_DECODE * margin).min(WIDEST_MARGIN),
             }
             let verdict = &mut self.by_phase[phase as usize];
-            let is_low = active && index.is_some_and(|index| index < 1.0 - margin);
             *verdict = Verdict {
                 index,
                 threshold: 1.0 - margin,
@@ -162,12 +157,11 @@ impl Verdicts {
                     None => Some(window.why_unjudged(phase, least)),
                     Some(_) => unseen.then_some(Unjudged::UnseenLoad),
                 },
-                low_readings: if is_low {
-                    verdict.low_readings.saturating_add(1)
-                } else {
-                    0
-                },
+                low_readings: verdict.low_readings.saturating_add(1),
             };
+            if !verdict.is_low() {
+                verdict.low_readings = 0;
+            }
             if let Some(index) = index {
                 self.suspect[phase as usize] = index < 1.0 - DOUBTFUL * margin;
             }
