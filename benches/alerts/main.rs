@@ -7,21 +7,19 @@ mod history;
 mod promtool;
 mod replica;
 mod report;
+#[path = "../simulated/mod.rs"]
+mod simulated;
 mod threshold;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Arc;
 use std::thread;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use fastrand::Rng;
-use parking_lot::Mutex;
-use toktach::observe::{CountSource, Rules};
-use toktach::tokenize::{Tokenizers, Vocabulary};
 
 use history::{CLASSES, History};
 use report::{Run, THRESHOLDS};
@@ -52,12 +50,6 @@ fn main() -> Result<()> {
         .arg("--version")
         .output()
         .context("cannot run promtool: install Prometheus, or name the program with --promtool")?;
-    let vocabulary = Vocabulary::load(&"o200k_base".parse()?, None)?;
-    let rules = Arc::new(Rules::new(
-        Tokenizers::single(Some(vocabulary)),
-        CountSource::Engine,
-    ));
-
     let mut scenarios = history::scenarios();
     let names = &arguments.names;
     scenarios.retain(|scenario| {
@@ -79,40 +71,21 @@ fn main() -> Result<()> {
     );
 
     println!("{}", report::heading());
-    let waiting = Mutex::new(histories.iter());
-    let next = || waiting.lock().next();
-    let work = || -> Result<Vec<Run>> {
-        std::iter::from_fn(next)
-            .map(|history| play(history, &rules, &arguments.promtool))
-            .collect()
-    };
     let jobs = arguments
         .jobs
         .map_or_else(thread::available_parallelism, Ok)?;
-    let runs: Result<Vec<Vec<Run>>> = thread::scope(|scope| {
-        let workers: Vec<_> = (0..jobs.get()).map(|_| scope.spawn(work)).collect();
-        workers
-            .into_iter()
-            .map(|worker| worker.join().expect("no panic"))
-            .collect()
-    });
-    let runs: Vec<Run> = runs?.into_iter().flatten().collect();
+    let play = |history| play(history, &arguments.promtool);
+    let runs = simulated::in_parallel(jobs.get(), histories.iter(), play);
+    let runs: Vec<Run> = runs.into_iter().collect::<Result<_>>()?;
     ensure!(report::summarize(&runs), "the alerts missed their targets");
     Ok(())
 }
 
-fn play<'a>(history: &'a History, rules: &Arc<Rules>, promtool: &Path) -> Result<Run<'a>> {
+fn play<'a>(history: &'a History, promtool: &Path) -> Result<Run<'a>> {
     let scenario = history.scenario;
     let mut rng = Rng::with_seed(!history.seed);
     let fleet: Vec<_> = (scenario.replicas.iter())
-        .map(|replica| {
-            replica::run(
-                history,
-                &history.minutes(replica, &mut rng),
-                rules,
-                &mut rng,
-            )
-        })
+        .map(|replica| replica::run(history, &history.minutes(replica, &mut rng), &mut rng))
         .collect();
     // Kept, so that changed rules can be tried on a history without playing it again.
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("alerts");

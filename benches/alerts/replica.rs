@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use http::{HeaderMap, HeaderValue, header};
-use toktach::metrics::{CounterId, GaugeId, HistogramId, Metrics, OpenRequest, Settings};
-use toktach::observe::{Ending, Event, Observer, Rules};
-use toktach::sim::{Ask, Dialect, Engine, MODELS, Progress, Reply, poisson_wait};
+use toktach::metrics::{CounterId, GaugeId, HistogramId, Metrics, Settings};
+use toktach::observe::Ending;
+use toktach::sim::{Ask, Dialect, Engine, MODELS, Reply, poisson_wait};
 
 use crate::history::{History, Minute};
+use crate::simulated::Measured;
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -24,28 +24,19 @@ pub struct Scrapes {
     pub tokens: u64,
 }
 
-/// One request, from the wire to the recorder.
-struct Exchange {
-    reply: Reply,
-    observer: Observer,
-    recording: OpenRequest,
-}
-
-struct Replica<'a> {
-    rules: &'a Arc<Rules>,
+struct Replica {
     metrics: Arc<Metrics>,
     /// An exchange is taken out as it ends.
-    engine: Engine<Option<Exchange>>,
+    engine: Engine<Option<(Reply, Measured)>>,
     step_ends: Option<Instant>,
     rng: Rng,
     bytes: String,
     tokens: u64,
 }
 
-pub fn run(history: &History, minutes: &[Minute], rules: &Arc<Rules>, rng: &mut Rng) -> Scrapes {
+pub fn run(history: &History, minutes: &[Minute], rng: &mut Rng) -> Scrapes {
     let start = Instant::now();
     let mut replica = Replica {
-        rules,
         metrics: Metrics::new(Settings::default(), start),
         engine: Engine::new(history.profile, rng.u64(..)),
         step_ends: None,
@@ -74,16 +65,23 @@ pub fn run(history: &History, minutes: &[Minute], rules: &Arc<Rules>, rng: &mut 
     scrapes
 }
 
-impl Replica<'_> {
+impl Replica {
     fn run_until(&mut self, until: Instant) {
         while let Some(now) = self.step_ends.filter(|&end| end <= until) {
             self.engine.end_step(|slot, progress| {
                 self.tokens += u64::from(progress.new_tokens);
-                if let Some(exchange) = slot {
-                    exchange.deliver(progress, &mut self.bytes, now);
+                if let Some((reply, wire)) = slot {
+                    self.bytes.clear();
+                    reply.write(progress, &mut self.bytes);
+                    if progress.finished && !reply.streamed() {
+                        wire.head(200, reply.content_type(), now);
+                    }
+                    if !self.bytes.is_empty() {
+                        wire.body(&self.bytes, now);
+                    }
                 }
-                if let Some(exchange) = slot.take_if(|_| progress.finished) {
-                    exchange.finish(now);
+                if let Some((_, wire)) = slot.take_if(|_| progress.finished) {
+                    wire.end(Ending::Complete, now);
                 }
                 true
             });
@@ -96,68 +94,21 @@ impl Replica<'_> {
         let call = minute.workload.draw(dialect, MODELS[0], &mut self.rng);
         let ask = Ask::parse(dialect, call.body.as_bytes()).expect("a valid request");
         let job = ask.job;
-        let route = self.rules.route(dialect.path()).expect("a known route");
-        let mut exchange = Exchange {
-            reply: Reply::new(ask, self.rng.u64(..), Duration::ZERO),
-            observer: Observer::new(route, self.rules.clone()),
-            recording: self.metrics.recording(),
-        };
-        exchange.observer.request_bytes(call.body.as_bytes());
-        exchange
-            .observer
-            .request_end(now, &mut sink(&mut exchange.recording, now));
+        let mut reply = Reply::new(ask, self.rng.u64(..), Duration::ZERO);
+        let mut wire = Measured::open(&[&call.body], &self.metrics, now);
         if self.engine.is_full() {
-            exchange.head(429, "application/json", now);
-            exchange.body(r#"{"error":{"message":"the queue is full"}}"#, now);
-            return exchange.finish(now);
+            return wire.refuse(429, now);
         }
-        if exchange.reply.streamed() {
-            exchange.head(200, exchange.reply.content_type(), now);
+        if reply.streamed() {
+            wire.head(200, reply.content_type(), now);
             self.bytes.clear();
-            exchange.reply.open(&mut self.bytes);
-            exchange.body(&self.bytes, now);
+            reply.open(&mut self.bytes);
+            wire.body(&self.bytes, now);
         }
-        self.engine.submit(job, Some(exchange));
+        self.engine.submit(job, Some((reply, wire)));
         if self.step_ends.is_none() {
             self.step_ends = self.engine.begin_step().map(|length| now + length);
         }
-    }
-}
-
-fn sink(recording: &mut OpenRequest, now: Instant) -> impl FnMut(Event<'_>) {
-    move |event| recording.record(event, now)
-}
-
-impl Exchange {
-    fn head(&mut self, status: u16, content_type: &'static str, now: Instant) {
-        let headers = [(header::CONTENT_TYPE, HeaderValue::from_static(content_type))];
-        let sink = &mut sink(&mut self.recording, now);
-        self.observer
-            .reply_head(status, &HeaderMap::from_iter(headers), now, sink);
-    }
-
-    fn body(&mut self, bytes: &str, now: Instant) {
-        let sink = &mut sink(&mut self.recording, now);
-        self.observer.reply_bytes(bytes.as_bytes(), now, sink);
-    }
-
-    fn deliver(&mut self, progress: Progress, bytes: &mut String, now: Instant) {
-        bytes.clear();
-        self.reply.write(progress, bytes);
-        if progress.finished && !self.reply.streamed() {
-            self.head(200, self.reply.content_type(), now);
-        }
-        if !bytes.is_empty() {
-            self.body(bytes, now);
-        }
-    }
-
-    fn finish(mut self, now: Instant) {
-        let pending =
-            self.observer
-                .finish(Ending::Complete, now, &mut sink(&mut self.recording, now));
-        let closed = self.recording.close(now).expect("an opened request");
-        closed.record(&pending.expect("an inference request").into_figures());
     }
 }
 

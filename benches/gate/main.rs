@@ -10,7 +10,6 @@ mod simulated;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::thread;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
@@ -66,45 +65,42 @@ fn main() -> Result<()> {
         }
     }
 
-    let waiting = Mutex::new(0..arguments.rollouts.div_ceil(5));
     let counts = Mutex::new(<[VerdictCounts; 2]>::default());
-    let work = || {
-        while let Some(number) = { waiting.lock().next() } {
-            let (trace, gpu, setup, capacity) = &cases[number % cases.len()];
-            let (stable_replicas, canary_share) = LAYOUTS[number / cases.len() % LAYOUTS.len()];
-            let mut rng = Rng::with_seed(arguments.seed + number as u64);
-            let mut fleet = Fleet {
-                trace,
-                setup,
-                stable_replicas,
-                stable_rate: capacity * (LOAD.0 + LOAD.1 * rng.f64()),
-                canary_share,
-                seconds: 60.0 * arguments.minutes,
-                seed: rng.u64(..),
-            };
-            while fleet.rate() * canary_share * fleet.seconds < FEWEST_REQUESTS {
-                fleet.stable_replicas += 1;
-            }
-            let layout = match fleet.stable_replicas {
-                1 if canary_share == 0.5 => "half",
-                1 => "a twentieth, beside 1 replica",
-                19 => "a twentieth, beside 19",
-                _ => "a twentieth, beside a few",
-            };
-            for Rollout {
-                canary,
-                live,
-                from_logs,
-            } in rollouts::stage(&fleet)
-            {
-                let [of_sidecars, of_logs] = &mut *counts.lock();
-                let name = format!("{}, {gpu:?}, {layout}", trace.name);
-                of_sidecars.add(canary, layout, &live, &name);
-                of_logs.add(canary, layout, &from_logs, &format!("{name}, from logs"));
-            }
+    let fleets = 0..arguments.rollouts.div_ceil(5);
+    simulated::in_parallel(arguments.jobs, fleets, |number| {
+        let (trace, gpu, setup, capacity) = &cases[number % cases.len()];
+        let (stable_replicas, canary_share) = LAYOUTS[number / cases.len() % LAYOUTS.len()];
+        let mut rng = Rng::with_seed(arguments.seed + number as u64);
+        let mut fleet = Fleet {
+            trace,
+            setup,
+            stable_replicas,
+            stable_rate: capacity * (LOAD.0 + LOAD.1 * rng.f64()),
+            canary_share,
+            seconds: 60.0 * arguments.minutes,
+            seed: rng.u64(..),
+        };
+        while fleet.rate() * canary_share * fleet.seconds < FEWEST_REQUESTS {
+            fleet.stable_replicas += 1;
         }
-    };
-    thread::scope(|scope| (0..arguments.jobs).for_each(|_| drop(scope.spawn(work))));
+        let layout = match fleet.stable_replicas {
+            1 if canary_share == 0.5 => "half",
+            1 => "a twentieth, beside 1 replica",
+            19 => "a twentieth, beside 19",
+            _ => "a twentieth, beside a few",
+        };
+        for Rollout {
+            canary,
+            live,
+            from_logs,
+        } in rollouts::stage(&fleet)
+        {
+            let [of_sidecars, of_logs] = &mut *counts.lock();
+            let name = format!("{}, {gpu:?}, {layout}", trace.name);
+            of_sidecars.add(canary, layout, &live, &name);
+            of_logs.add(canary, layout, &from_logs, &format!("{name}, from logs"));
+        }
+    });
 
     let [of_sidecars, of_logs] = counts.into_inner();
     of_logs.print("From logs");

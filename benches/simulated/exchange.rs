@@ -1,21 +1,14 @@
-//! One request, from the bytes on the wire to the recorder.
+//! One request of a trace, and the bytes of its reply.
 
 use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
-use http::{HeaderMap, HeaderValue, header};
-use toktach::metrics::{Metrics, OpenRequest};
-use toktach::observe::{CountSource, Ending, Event, Observer, Rules};
+use toktach::metrics::Metrics;
+use toktach::observe::Ending;
 use toktach::sim::Progress;
-use toktach::tokenize::{Tokenizers, Vocabulary};
 
-static RULES: LazyLock<Arc<Rules>> = LazyLock::new(|| {
-    let vocabulary = Vocabulary::load(&"o200k_base".parse().unwrap(), None).unwrap();
-    Arc::new(Rules::new(
-        Tokenizers::single(Some(vocabulary)),
-        CountSource::Engine,
-    ))
-});
+use super::Measured;
+
 static PROSE: LazyLock<String> = LazyLock::new(|| " the old mill".repeat(100_000));
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -69,21 +62,13 @@ pub struct Exchange {
     pub ask: Ask,
     pub arrived: Instant,
     pub first_token: Option<Instant>,
-    observer: Observer,
-    recording: OpenRequest,
+    pub wire: Measured,
     generated: u32,
     unsent: u32,
 }
 
-fn sink(recording: &mut OpenRequest, now: Instant) -> impl FnMut(Event<'_>) {
-    move |event| recording.record(event, now)
-}
-
 impl Exchange {
     pub fn open(ask: Ask, metrics: &Arc<Metrics>, now: Instant) -> Self {
-        let route = RULES.route("/v1/chat/completions").unwrap();
-        let (mut observer, mut recording) =
-            (Observer::new(route, RULES.clone()), metrics.recording());
         let Ask {
             model, streamed, ..
         } = ask;
@@ -91,16 +76,12 @@ impl Exchange {
             r#"{{"model":"{model}","stream":{streamed},"messages":[{{"role":"user","content":""#
         );
         let length = (f64::from(ask.input) * ask.bytes_per_token) as usize;
-        for piece in [&head, &PROSE[..length.min(PROSE.len())], r#""}]}"#] {
-            observer.request_bytes(piece.as_bytes());
-        }
-        observer.request_end(now, &mut sink(&mut recording, now));
+        let body = [&head, &PROSE[..length.min(PROSE.len())], r#""}]}"#];
         Self {
             ask,
             arrived: now,
             first_token: None,
-            observer,
-            recording,
+            wire: Measured::open(&body, metrics, now),
             generated: 0,
             unsent: 0,
         }
@@ -108,14 +89,8 @@ impl Exchange {
 
     pub fn accept(&mut self, now: Instant) {
         if self.ask.streamed {
-            self.head(200, "text/event-stream", now);
+            self.wire.head(200, "text/event-stream", now);
         }
-    }
-
-    pub fn refuse(mut self, status: u16, now: Instant) {
-        self.head(status, "application/json", now);
-        self.body(r#"{"error":{"message":"refused"}}"#, now);
-        self.end(Ending::Complete, now);
     }
 
     pub fn deliver(&mut self, progress: Progress, now: Instant) {
@@ -128,7 +103,7 @@ impl Exchange {
         let delta = match self.ask.text {
             Text::Plain if self.unsent == 1 => {
                 self.unsent = 0;
-                return self.body(
+                return self.wire.body(
                     "data: {\"choices\":[{\"delta\":{\"content\":\" tea\"}}]}\n\n",
                     now,
                 );
@@ -156,7 +131,7 @@ impl Exchange {
             }
         };
         self.unsent = 0;
-        self.body(
+        self.wire.body(
             &format!("data: {{\"choices\":[{{\"delta\":{{{delta}}}}}]}}\n\n"),
             now,
         );
@@ -171,37 +146,21 @@ impl Exchange {
         let usage =
             format!(r#""usage":{{"prompt_tokens":{input},"completion_tokens":{output}{details}}}"#);
         if self.ask.streamed {
-            self.body(
+            self.wire.body(
                 "data: {\"choices\":[{\"delta\":{},\"finish_reason\":\"length\"}]}\n\n",
                 now,
             );
             if self.ask.usage {
-                self.body(&format!("data: {{\"choices\":[],{usage}}}\n\n"), now);
+                self.wire
+                    .body(&format!("data: {{\"choices\":[],{usage}}}\n\n"), now);
             }
-            self.body("data: [DONE]\n\n", now);
+            self.wire.body("data: [DONE]\n\n", now);
         } else {
-            self.head(200, "application/json", now);
+            self.wire.head(200, "application/json", now);
             let choice = r#"{"message":{"content":" tea"},"finish_reason":"length"}"#;
-            self.body(&format!(r#"{{"choices":[{choice}],{usage}}}"#), now);
+            self.wire
+                .body(&format!(r#"{{"choices":[{choice}],{usage}}}"#), now);
         }
-        self.end(Ending::Complete, now);
-    }
-
-    pub fn end(mut self, ending: Ending, now: Instant) {
-        let pending = self
-            .observer
-            .finish(ending, now, &mut sink(&mut self.recording, now));
-        let closed = self.recording.close(now).expect("an opened request");
-        closed.record(&pending.expect("an inference request").into_figures());
-    }
-
-    fn head(&mut self, status: u16, content_type: &'static str, now: Instant) {
-        let headers =
-            HeaderMap::from_iter([(header::CONTENT_TYPE, HeaderValue::from_static(content_type))]);
-        (self.observer).reply_head(status, &headers, now, &mut sink(&mut self.recording, now));
-    }
-
-    fn body(&mut self, bytes: &str, now: Instant) {
-        (self.observer).reply_bytes(bytes.as_bytes(), now, &mut sink(&mut self.recording, now));
+        self.wire.end(Ending::Complete, now);
     }
 }

@@ -147,7 +147,7 @@ impl Replica {
         if let Some(status) = failed.or(self.engine.is_full().then_some(429)) {
             return exchange
                 .into_iter()
-                .for_each(|exchange| exchange.refuse(status, now));
+                .for_each(|exchange| exchange.wire.refuse(status, now));
         }
         if let Some(exchange) = &mut exchange {
             exchange.accept(now);

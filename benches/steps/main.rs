@@ -13,11 +13,9 @@ use std::fs::File;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::thread;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
-use parking_lot::Mutex;
 use toktach::sim::GpuTable;
 
 use simulated::{Gpu, Mix, Setup, Trace};
@@ -104,22 +102,22 @@ fn main() -> Result<()> {
         }
     }
 
-    let waiting = Mutex::new(cases.iter());
-    let results = Mutex::new((0, slowdowns::Caught::default(), causes::Answers::default()));
-    let work = || {
-        while let Some(case) = { waiting.lock().next() } {
-            let (alarms, profile) = days::play(case, arguments.days);
-            let caught = slowdowns::stage(case, &profile, arguments.slowdowns);
-            let answers = causes::stage(case, &profile, arguments.causes);
-            let mut results = results.lock();
-            results.0 += alarms;
-            results.1.merge(caught);
-            results.2.merge(answers);
-        }
-    };
-    thread::scope(|scope| (0..arguments.jobs).for_each(|_| drop(scope.spawn(work))));
-
-    let (alarms, caught, answers) = results.into_inner();
+    let results = simulated::in_parallel(arguments.jobs, cases.iter(), |case| {
+        let (alarms, profile) = days::play(case, arguments.days);
+        let caught = slowdowns::stage(case, &profile, arguments.slowdowns);
+        (
+            alarms,
+            caught,
+            causes::stage(case, &profile, arguments.causes),
+        )
+    });
+    let mut alarms = 0;
+    let (mut caught, mut answers) = (slowdowns::Caught::default(), causes::Answers::default());
+    for result in results {
+        alarms += result.0;
+        caught.merge(result.1);
+        answers.merge(result.2);
+    }
     println!(
         "\nFalse alarms in {} days: {alarms}",
         arguments.days * cases.len() as f64
