@@ -176,24 +176,31 @@ impl Judge {
     }
 
     fn is_missed_prefill(&self, step: &Step, times_as_long: f64) -> bool {
+        step.waited_on && times_as_long > MISSED_PREFILL
+            || self.is_wrongly_cleared(step, times_as_long)
+    }
+
+    /// Its length cleared it of a prefill that no stream showed, yet it is too long for its decoding.
+    fn is_wrongly_cleared(&self, step: &Step, times_as_long: f64) -> bool {
         let pace = || {
             let index = self.verdicts.latest_decode_index(&self.reading);
             index.unwrap_or(1.0).min(1.0)
         };
-        step.waited_on && times_as_long > MISSED_PREFILL
-            || step.cleared_by_length
-                && times_as_long > MISSED_AMONG_PREFILLS
-                && times_as_long * pace() > MISSED_AMONG_PREFILLS
+        step.cleared_by_length
+            && times_as_long > MISSED_AMONG_PREFILLS
+            && times_as_long * pace() > MISSED_AMONG_PREFILLS
     }
 
     fn extend_run(&mut self, step: &Step, model: &Model) {
-        let run = &mut self.run;
         let fitted = self.fitted.get(model.name());
+        let decoding = fitted.map_or(0.0, |fitted| fitted.decode.estimate(&step.load));
+        let shared = step.shared || self.is_wrongly_cleared(step, step.seconds / decoding);
+        let run = &mut self.run;
         run.steps += 1;
         run.seconds += step.seconds;
-        run.decoding += fitted.map_or(0.0, |fitted| fitted.decode.estimate(&step.load));
+        run.decoding += decoding;
         run.work.add_step(&step.load, step.from_idle);
-        if step.shared {
+        if shared {
             run.flaw.get_or_insert(Unjudged::SharedSteps);
             run.model.get_or_insert_with(|| model.clone());
         }
@@ -287,5 +294,73 @@ impl Judge {
             self.young = [Phase::Decode, Phase::Prefill]
                 .map(|phase| self.verdicts.is_young(&self.profile, phase));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::finding::ModelSink;
+    use crate::engine::steps::{Load, Prompt, PromptCount};
+
+    struct Named(Arc<str>);
+
+    impl ModelSink for Named {
+        fn name(&self) -> &Arc<str> {
+            &self.0
+        }
+
+        fn add(&self, _: Finding) {}
+    }
+
+    /// A minute in which clean steps of 20 ms alternate with steps that read a prompt for so long.
+    fn play_minute(judge: &mut Judge, prefill: f64, cleared_by_length: bool) {
+        let model: Model = Arc::new(Named("m".into()));
+        let load = Load {
+            sequences: 8,
+            context: 8000,
+            ..Load::default()
+        };
+        let count = Ok(PromptCount {
+            uncached: 1000.0,
+            cached: 0.0,
+        });
+        for request in 0..200 {
+            let model = model.clone();
+            judge.take(Step {
+                seconds: 0.02 + prefill,
+                load,
+                prompts: vec![Prompt {
+                    request,
+                    model,
+                    count,
+                }],
+                mixed: true,
+                cleared_by_length,
+                ..Step::default()
+            });
+            judge.take(Step {
+                seconds: 0.02,
+                decode_seconds: Some(0.02),
+                load,
+                ..Step::default()
+            });
+        }
+        judge.end_reading();
+    }
+
+    #[test]
+    fn a_long_step_that_may_have_read_a_hidden_prompt_is_no_slower_prefill() {
+        let verdict_at_twice_the_time = |cleared_by_length| {
+            let mut judge = Judge::new(240.0, Profile::default());
+            (0..30).for_each(|_| play_minute(&mut judge, 0.1, false));
+            (0..4).for_each(|_| play_minute(&mut judge, 0.2, cleared_by_length));
+            judge.verdict(Phase::Prefill)
+        };
+        let index = verdict_at_twice_the_time(false).index.unwrap();
+        assert!((index - 0.5).abs() < 0.01, "{index}");
+        let doubted = verdict_at_twice_the_time(true);
+        assert_eq!(doubted.index, None);
+        assert_eq!(doubted.doubt, Some(Unjudged::SharedSteps));
     }
 }

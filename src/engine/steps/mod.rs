@@ -14,6 +14,8 @@ mod sequence;
 mod sighting;
 mod timing;
 
+#[cfg(test)]
+pub(super) use log::Prompt;
 pub(super) use log::{Load, PromptCount, Step};
 pub(super) use rebuild::Rebuilder;
 pub(super) use sighting::{Arrival, Counts, Sighting};
