@@ -16,6 +16,9 @@ const LONG_RUN: u32 = 8;
 const LEAST_CELL_SHARE: f64 = 1.0 / 60.0;
 /// Prefill must be this much of its run, or the error in the decoding beside it would decide.
 const LEAST_PREFILL_SHARE: f64 = 0.25;
+/// Past this share of a run, a queue that is taken for part of the batch would make the engine look
+/// fast. The profile would learn that, and later call the same engine slow.
+const MOST_UNPLACED_SHARE: f64 = 0.02;
 /// A step this many times too long, while a request waits, more likely read its prompt.
 const MISSED_PREFILL: f64 = 3.0;
 /// The same, beside the engine's present pace, for a step that was only no longer than its
@@ -52,6 +55,8 @@ struct Run {
     seconds: f64,
     /// What the profile expects of the decoding in them.
     decoding: f64,
+    /// The part of that for non-streamed requests that may only have been waiting.
+    unplaced: f64,
     work: Work,
     model: Option<Model>,
     flaw: Option<Unjudged>,
@@ -199,6 +204,7 @@ impl Judge {
         run.steps += 1;
         run.seconds += step.seconds;
         run.decoding += decoding;
+        run.unplaced += decoding * step.load.unplaced as f64 / step.load.sequences.max(1) as f64;
         run.work.add_step(&step.load, step.from_idle);
         if shared {
             run.flaw.get_or_insert(Unjudged::SharedSteps);
@@ -245,6 +251,9 @@ impl Judge {
 
     fn expect_run(&mut self, run: &Run, model: &Model) -> Result<f64, Unjudged> {
         run.flaw.map_or(Ok(()), Err)?;
+        if run.unplaced > MOST_UNPLACED_SHARE * run.seconds {
+            return Err(Unjudged::SharedSteps);
+        }
         if !run.work.can_be_timed() {
             return Err(Unjudged::ShortPrompts);
         }
@@ -313,53 +322,69 @@ mod tests {
         fn add(&self, _: Finding) {}
     }
 
-    /// A minute in which clean steps of 20 ms alternate with steps that read a prompt for so long.
-    fn play_minute(judge: &mut Judge, prefill: f64, cleared_by_length: bool) {
+    const BATCH: Load = Load {
+        sequences: 8,
+        context: 8000,
+        guessed: 0,
+        unplaced: 0,
+        unstreamed: 0,
+    };
+
+    /// Clean steps of 20 ms alternate with steps of 120 ms that read a prompt, and that `change` alters.
+    fn play_minute(judge: &mut Judge, change: impl Fn(&mut Step)) {
         let model: Model = Arc::new(Named("m".into()));
-        let load = Load {
-            sequences: 8,
-            context: 8000,
-            ..Load::default()
-        };
         let count = Ok(PromptCount {
             uncached: 1000.0,
             cached: 0.0,
         });
         for request in 0..200 {
             let model = model.clone();
-            judge.take(Step {
-                seconds: 0.02 + prefill,
-                load,
+            let mut step = Step {
+                seconds: 0.12,
+                load: BATCH,
                 prompts: vec![Prompt {
                     request,
                     model,
                     count,
                 }],
                 mixed: true,
-                cleared_by_length,
                 ..Step::default()
-            });
+            };
+            change(&mut step);
+            judge.take(step);
             judge.take(Step {
                 seconds: 0.02,
                 decode_seconds: Some(0.02),
-                load,
+                load: BATCH,
                 ..Step::default()
             });
         }
         judge.end_reading();
     }
 
+    fn prefill_verdict_after(change: impl Fn(&mut Step)) -> Verdict {
+        let mut judge = Judge::new(240.0, Profile::default());
+        (0..30).for_each(|_| play_minute(&mut judge, |_| {}));
+        (0..4).for_each(|_| play_minute(&mut judge, &change));
+        judge.verdict(Phase::Prefill)
+    }
+
     #[test]
     fn a_long_step_that_may_have_read_a_hidden_prompt_is_no_slower_prefill() {
-        let verdict_at_twice_the_time = |cleared_by_length| {
-            let mut judge = Judge::new(240.0, Profile::default());
-            (0..30).for_each(|_| play_minute(&mut judge, 0.1, false));
-            (0..4).for_each(|_| play_minute(&mut judge, 0.2, cleared_by_length));
-            judge.verdict(Phase::Prefill)
-        };
-        let index = verdict_at_twice_the_time(false).index.unwrap();
-        assert!((index - 0.5).abs() < 0.01, "{index}");
-        let doubted = verdict_at_twice_the_time(true);
+        let slow = prefill_verdict_after(|step| step.seconds = 0.22);
+        assert!((slow.index.unwrap() - 0.5).abs() < 0.01, "{slow:?}");
+        let doubted =
+            prefill_verdict_after(|step| (step.seconds, step.cleared_by_length) = (0.22, true));
+        assert_eq!(doubted.index, None);
+        assert_eq!(doubted.doubt, Some(Unjudged::SharedSteps));
+    }
+
+    #[test]
+    fn prefill_is_not_judged_beside_requests_that_may_only_be_waiting() {
+        let placed = prefill_verdict_after(|step| step.load.unstreamed = 4);
+        assert!((placed.index.unwrap() - 1.0).abs() < 0.01, "{placed:?}");
+        let doubted =
+            prefill_verdict_after(|step| (step.load.unstreamed, step.load.unplaced) = (4, 4));
         assert_eq!(doubted.index, None);
         assert_eq!(doubted.doubt, Some(Unjudged::SharedSteps));
     }
