@@ -44,8 +44,8 @@ struct Arguments {
     /// The standard deviation of a healthy engine's speed. Past 0.005, missed slowdowns are no failure.
     #[arg(long, default_value_t = 0.005)]
     wander: f64,
-    /// The method was tuned on seeds up to 123.
-    #[arg(long, default_value_t = 124)]
+    /// The method was tuned on seeds up to 124.
+    #[arg(long, default_value_t = 125)]
     seed: u64,
     #[arg(long, default_value_t = 2)]
     jobs: usize,

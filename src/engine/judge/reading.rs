@@ -8,6 +8,8 @@ use crate::engine::finding::{Phase, Unjudged};
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Reading {
     pub expected: [f64; 2],
+    /// The square of what was expected of each step or run, summed.
+    pub expected_squares: [f64; 2],
     pub actual: [f64; 2],
     pub unjudged: [[f64; Unjudged::VARIANTS.len()]; 2],
     pub busy: f64,
@@ -21,6 +23,7 @@ impl Reading {
         for reading in readings {
             for phase in 0..2 {
                 sum.expected[phase] += reading.expected[phase];
+                sum.expected_squares[phase] += reading.expected_squares[phase];
                 sum.actual[phase] += reading.actual[phase];
                 let reasons = sum.unjudged[phase].iter_mut().zip(reading.unjudged[phase]);
                 reasons.for_each(|(sum, seconds)| *sum += seconds);
@@ -40,6 +43,11 @@ impl Reading {
     pub fn index(&self, phase: Phase, least_seconds: f64) -> Option<f64> {
         let (expected, actual) = (self.expected[phase as usize], self.actual[phase as usize]);
         (actual >= least_seconds).then(|| expected / actual)
+    }
+
+    /// How many timings of equal length its judged ones are worth. One long one outweighs many short ones.
+    pub fn timings(&self, phase: Phase) -> f64 {
+        self.expected[phase as usize].powi(2) / self.expected_squares[phase as usize]
     }
 
     /// The reason behind most of what was not judged, if that would have been enough for an index.

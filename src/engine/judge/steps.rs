@@ -270,6 +270,7 @@ impl Judge {
 
     fn count(&mut self, model: &Model, phase: Phase, expected: f64, actual: f64) {
         self.reading.expected[phase as usize] += expected;
+        self.reading.expected_squares[phase as usize] += expected * expected;
         self.reading.actual[phase as usize] += actual;
         model.add(Finding::Judged {
             phase,

@@ -29,6 +29,8 @@ const DEVIATIONS: [f64; 3] = [5.5, 4.5, 4.5];
 const WIDEST_MARGIN: f64 = 0.13;
 /// With no decode index, the wander of both phases falls on prefill, whose margin grows by this factor.
 const WITHOUT_DECODE: f64 = 1.3;
+/// An index from fewer timings than this, as from a few long prompts, varies more and gets a wider margin.
+const ENOUGH_TIMINGS: f64 = 4.0;
 /// Until the engine's own spread is known, it is taken to be this, with the weight of so many readings.
 const PRIOR_SPREAD: [(f64, f64); 3] = [(0.009, 60.0), (0.009, 60.0), (0.016, 15.0)];
 /// An index this far into the margin stops the learning, though it raises no alarm.
@@ -149,6 +151,10 @@ impl Verdicts {
                 }
                 (_, None) => margin = (WITHOUT_DECODE * margin).min(WIDEST_MARGIN),
             }
+            if index.is_some() && window.timings(phase) < ENOUGH_TIMINGS {
+                let widened = margin * (ENOUGH_TIMINGS / window.timings(phase)).sqrt();
+                margin = widened.min(WIDEST_MARGIN).max(margin);
+            }
             let verdict = &mut self.by_phase[phase as usize];
             *verdict = Verdict {
                 index,
@@ -216,4 +222,28 @@ fn margin(profile: &Profile, of: Spread) -> f64 {
         Spread::Prefill | Spread::SaturatedPrefill => margin(profile, Spread::Decode),
     };
     (DEVIATIONS[of as usize] * deviation).clamp(narrowest, WIDEST_MARGIN)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_index_from_one_long_prompt_needs_twice_the_loss() {
+        let margin_with = |prompts: f64| {
+            let mut profile = Profile::default();
+            let mut verdicts = Verdicts::new(240.0, &profile);
+            let reading = Reading {
+                expected: [20.0, 8.0],
+                expected_squares: [0.4, 64.0 / prompts],
+                actual: [20.0, 8.0],
+                busy: 28.0,
+                ..Reading::default()
+            };
+            verdicts.conclude(reading, Profile::default(), &mut profile);
+            1.0 - verdicts.by_phase[Phase::Prefill as usize].threshold
+        };
+        assert_eq!(margin_with(4.0), margin_with(100.0));
+        assert!((margin_with(1.0) / margin_with(4.0) - 2.0).abs() < 1e-9);
+    }
 }
