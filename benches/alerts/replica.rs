@@ -94,7 +94,7 @@ impl Replica {
         let call = minute.workload.draw(dialect, MODELS[0], &mut self.rng);
         let ask = Ask::parse(dialect, call.body.as_bytes()).expect("a valid request");
         let job = ask.job;
-        let mut reply = Reply::new(ask, self.rng.u64(..), Duration::ZERO);
+        let reply = Reply::new(ask, self.rng.u64(..), Duration::ZERO);
         let mut wire = Measured::open(&[&call.body], &self.metrics, now);
         if self.engine.is_full() {
             return wire.refuse(429, now);
