@@ -38,6 +38,8 @@ pub enum Text {
     Interval(u32),
     /// A character for each three tokens.
     SpelledOut,
+    /// A word of two characters for each token. Our vocabulary splits every second one.
+    OwnVocabulary,
 }
 
 impl Ask {
@@ -118,6 +120,10 @@ impl Exchange {
             }
             Text::SpelledOut if self.unsent < 3 => return,
             Text::SpelledOut => r#""content":"河""#.into(),
+            Text::OwnVocabulary => {
+                let word = ["我们", "队列"][self.generated as usize % 2];
+                format!(r#""content":"{word}""#)
+            }
             Text::ToolCalls => {
                 let function = match self.generated % 24 {
                     13 => r#""name":"find""#,

@@ -81,6 +81,19 @@ fn characters_that_take_several_steps_are_left_out_with_a_reason_and_change_no_o
 }
 
 #[test]
+fn words_that_our_vocabulary_splits_are_no_speculative_decoding() {
+    for usage in [true, false] {
+        let ask = Ask {
+            usage,
+            ..with(Text::OwnVocabulary)
+        };
+        let (tokens, seconds) = play(&mut Replica::new(&setup(LIMITS), 1), &[ask]);
+        assert!(tokens > 100.0, "{tokens}");
+        assert_within(0.001, tokens / seconds, 50.0);
+    }
+}
+
+#[test]
 fn speculative_decoding_counts_the_accepted_tokens() {
     let ask = Ask {
         draft_acceptance: 0.6,

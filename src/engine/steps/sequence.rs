@@ -35,6 +35,8 @@ pub(super) struct Burst {
     pub seconds: f64,
     pub tokens: u64,
     pub counted: bool,
+    /// Its tokens are an estimate of text outside ASCII.
+    rough: bool,
     /// It may be one character, which took any number of steps.
     unclear: bool,
     after_marker: bool,
@@ -49,6 +51,7 @@ impl Sequence {
         if let Some(burst) = &mut self.burst {
             burst.tokens += tokens;
             burst.counted &= output.counted;
+            burst.rough |= output.rough;
             burst.unclear |= output.rough && output.bytes < SEVERAL_CHARACTERS;
         }
         tokens as i64
@@ -79,6 +82,7 @@ impl Sequence {
             seconds,
             tokens: 0,
             counted: true,
+            rough: false,
             unclear: false,
             after_marker,
         });
@@ -98,7 +102,7 @@ impl Sequence {
         // An estimate of text outside ASCII is often two for one token.
         self.packed_bursts = self
             .packed_bursts
-            .saturating_add(u32::from(burst.tokens > 1 + u64::from(burst.unclear)));
+            .saturating_add(u32::from(burst.tokens > 1 + u64::from(burst.rough)));
         let shows = match self.packs() {
             _ if burst.after_marker => return None,
             false if single && clear => Shows::Token,
