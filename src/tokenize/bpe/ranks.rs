@@ -1,15 +1,13 @@
 //! A vocabulary's tokens as a hash table in one run of bytes, which is used where it lies.
 //!
 //! The built-in ones are part of the binary, so they take no time to load and only the pages that
-//! traffic touches take memory. The layout, in little-endian 32-bit words:
-//!
-//! ```text
-//! number of tokens | slots: part of a hash, and a rank plus one | each token's start, and the end | the tokens' bytes
-//! ```
+//! traffic touches take memory. A slot is a little-endian 64-bit word: 44 bits of a token's hash,
+//! above its rank plus one. The tokens themselves are not kept, so a lookup reads one cache line,
+//! and other text is taken for a token once in 10^13 lookups.
 
 use std::borrow::Cow;
 
-const RANK_BITS: u32 = (1 << 20) - 1;
+const RANK_BITS: u64 = (1 << 20) - 1;
 pub const MAX_TOKENS: usize = RANK_BITS as usize;
 
 pub struct Ranks(pub Cow<'static, [u8]>);
@@ -17,7 +15,8 @@ pub struct Ranks(pub Cow<'static, [u8]>);
 impl Ranks {
     /// A token's rank is its position. There must be at most [`MAX_TOKENS`].
     pub fn lay_out(tokens: &[Vec<u8>]) -> Self {
-        let mut slots = vec![0; slot_count(tokens.len())];
+        // At least half stay empty, so that a search soon meets one.
+        let mut slots = vec![0; (2 * tokens.len() + 1).next_power_of_two()];
         for (token, rank_plus_one) in tokens.iter().zip(1..) {
             let (mut slot, tag) = hash(token, slots.len());
             while slots[slot] != 0 {
@@ -25,51 +24,36 @@ impl Ranks {
             }
             slots[slot] = tag | rank_plus_one;
         }
-        let mut words = [vec![tokens.len() as u32], slots].concat();
-        let mut start = 4 * (words.len() + tokens.len() + 1);
-        for length in tokens.iter().map(Vec::len).chain([0]) {
-            words.push(start as u32);
-            start += length;
-        }
-        let words = words.into_iter().flat_map(u32::to_le_bytes);
-        Self(words.chain(tokens.concat()).collect())
+        Self(slots.into_iter().flat_map(u64::to_le_bytes).collect())
     }
 
     pub fn get(&self, token: &[u8]) -> Option<u32> {
-        let (words, _) = self.0.as_chunks();
-        let word = |index: usize| u32::from_le_bytes(words[index]);
-        let slots = slot_count(word(0) as usize);
-        let (mut slot, tag) = hash(token, slots);
+        let (slots, _) = self.0.as_chunks();
+        let (mut slot, tag) = hash(token, slots.len());
         loop {
-            let entry = word(1 + slot);
+            let entry = u64::from_le_bytes(slots[slot]);
             let rank = (entry & RANK_BITS).checked_sub(1)?;
-            let start = 1 + slots + rank as usize;
-            if entry & !RANK_BITS == tag
-                && self.0[word(start) as usize..word(start + 1) as usize] == *token
-            {
-                return Some(rank);
+            if entry & !RANK_BITS == tag {
+                return Some(rank as u32);
             }
-            slot = (slot + 1) & (slots - 1);
+            slot = (slot + 1) & (slots.len() - 1);
         }
     }
-}
-
-/// At least half stay empty, so that a search soon meets one.
-fn slot_count(tokens: usize) -> usize {
-    (2 * tokens + 1).next_power_of_two()
 }
 
 /// The first slot to try, and the bits to keep in it. It is FNV-1a, because the machine that builds
 /// and the one that runs must agree.
-fn hash(token: &[u8], slots: usize) -> (usize, u32) {
+fn hash(token: &[u8], slots: usize) -> (usize, u64) {
     let mut hash = 0xcbf2_9ce4_8422_2325_u64;
     for &byte in token {
         hash = (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
     }
-    // Short tokens differ too little in the upper bits without this.
-    let hash = (hash ^ (hash >> 32)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    // Without this, the bits of short tokens' hashes would depend on one another.
+    for _ in 0..2 {
+        hash = (hash ^ (hash >> 32)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    }
     (
-        (hash >> 32) as usize & (slots - 1),
-        hash as u32 & !RANK_BITS,
+        (hash ^ (hash >> 32)) as usize & (slots - 1),
+        hash & !RANK_BITS,
     )
 }
