@@ -140,6 +140,6 @@ fn shortest(log: &mut StepLog, number: u64) -> Option<Reference> {
 }
 
 fn lower_quartile(mut seconds: Vec<f64>) -> Option<f64> {
-    seconds.sort_by(f64::total_cmp);
-    (seconds.len() >= 8).then(|| seconds[seconds.len() / 4])
+    let count = seconds.len();
+    (count >= 8).then(|| *seconds.select_nth_unstable_by(count / 4, f64::total_cmp).1)
 }
