@@ -72,6 +72,24 @@ impl Distribution {
         }
     }
 
+    /// Adds the samples of one with the same buckets.
+    pub(crate) fn merge(&mut self, other: &Self) {
+        self.count += other.count;
+        self.sum += other.sum;
+        for (own, more) in self.classic.iter_mut().zip(&other.classic) {
+            *own += more;
+        }
+        self.native.zero_count += other.native.zero_count;
+        for (index, count) in other.native.filled() {
+            *self.native.bucket(index) += count;
+        }
+        let buckets = self.exemplars.len().max(other.exemplars.len());
+        self.exemplars.resize(buckets, None);
+        for (own, theirs) in self.exemplars.iter_mut().zip(&other.exemplars) {
+            *own = own.iter().chain(theirs).max_by_key(|it| it.time).copied();
+        }
+    }
+
     /// Each classic bucket's upper bound and its own count, up to infinity.
     pub fn classic(&self) -> impl Iterator<Item = (f64, u64)> {
         let bounds = self.bounds.iter().copied().chain([f64::INFINITY]);
@@ -91,6 +109,10 @@ impl NativeBuckets {
             return;
         }
         let index = (value.min(LARGEST).log2() * f64::from(1 << self.schema)).ceil() as i32;
+        *self.bucket(index) += 1;
+    }
+
+    fn bucket(&mut self, index: i32) -> &mut u64 {
         if self.counts.is_empty() {
             self.first_index = index;
         }
@@ -102,7 +124,7 @@ impl NativeBuckets {
         if offset >= self.counts.len() {
             self.counts.resize(offset + 1, 0);
         }
-        self.counts[offset] += 1;
+        &mut self.counts[offset]
     }
 
     /// The index and count of each bucket that is not empty, ascending.
@@ -111,5 +133,35 @@ impl NativeBuckets {
         (self.first_index..)
             .zip(counts)
             .filter(|&(_, count)| count > 0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn merged_parts_equal_the_whole() {
+        let empty = || Distribution::new([0.5, 2.0, 64.0].into(), 3);
+        let (mut whole, mut parts) = (empty(), [empty(), empty(), empty()]);
+        let mut rng = fastrand::Rng::with_seed(1);
+        for second in 0..500 {
+            // Sums of these are exact in any order.
+            let value = f64::from(rng.u8(..)) / f64::from(1 << rng.u8(..8));
+            let exemplar = rng.bool().then_some(Exemplar {
+                trace_id: 1,
+                span_id: second,
+                value,
+                time: SystemTime::UNIX_EPOCH + Duration::from_secs(second),
+            });
+            whole.add(value, exemplar);
+            parts[rng.usize(..2)].add(value, exemplar);
+        }
+        let mut merged = empty();
+        parts.iter().for_each(|part| merged.merge(part));
+        assert!(whole.native.zero_count > 0);
+        assert_eq!(merged, whole);
     }
 }

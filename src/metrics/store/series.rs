@@ -1,6 +1,6 @@
 //! Storage: the counters and histograms of one model, or of the process.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, RwLock};
@@ -68,10 +68,20 @@ impl Counter {
     }
 }
 
+/// More than the default number of threads for traffic and the tokenizer together.
+const SHARDS: usize = 8;
+
+static THREADS: AtomicUsize = AtomicUsize::new(0);
+
+thread_local! {
+    static SHARD: usize = THREADS.fetch_add(1, Relaxed) % SHARDS;
+}
+
 pub(crate) struct Histogram {
     id: HistogramId,
     labels: Labels,
-    distribution: Mutex<Distribution>,
+    /// One for each thread that has recorded here, so that no chunk waits for another thread.
+    shards: [OnceLock<Box<Mutex<Distribution>>>; SHARDS],
     layout: Arc<Layout>,
     mirrored: OnceLock<MirroredSeries>,
 }
@@ -82,11 +92,26 @@ impl Histogram {
         if !value.is_finite() || value < 0.0 {
             return;
         }
-        self.distribution.lock().add(value, exemplar);
+        let shard = SHARD.with(|&own| &self.shards[own]);
+        let shard = shard.get_or_init(|| Box::new(Mutex::new(self.empty())));
+        shard.lock().add(value, exemplar);
         if let Some(mirror) = self.layout.mirror.get() {
             let bind = || mirror.series(self.id, self.labels.clone());
             self.mirrored.get_or_init(bind)(value);
         }
+    }
+
+    fn read(&self) -> Distribution {
+        let mut all = self.empty();
+        for shard in self.shards.iter().filter_map(OnceLock::get) {
+            all.merge(&shard.lock());
+        }
+        all
+    }
+
+    fn empty(&self) -> Distribution {
+        let bounds = self.layout.bounds(self.id).clone();
+        Distribution::new(bounds, self.id.grid().native_schema())
     }
 }
 
@@ -171,11 +196,10 @@ impl Table {
     pub fn histogram(&self, id: HistogramId, key: &[&'static str]) -> Arc<Histogram> {
         debug_assert_eq!(self.values(key).count(), id.definition().labels.len());
         self.histograms[id as usize].get_or_create(key, || {
-            let bounds = self.layout.bounds(id).clone();
             Arc::new(Histogram {
                 id,
                 labels: Series::new(id.definition(), self.values(key), ()).labels,
-                distribution: Mutex::new(Distribution::new(bounds, id.grid().native_schema())),
+                shards: Default::default(),
                 layout: self.layout.clone(),
                 mirrored: OnceLock::new(),
             })
@@ -199,7 +223,7 @@ impl Table {
         let all = self.histograms[id as usize].all().into_iter();
         all.map(|(_, histogram)| Series {
             labels: histogram.labels.clone(),
-            value: histogram.distribution.lock().clone(),
+            value: histogram.read(),
         })
     }
 
