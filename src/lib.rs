@@ -20,6 +20,7 @@ pub mod metrics;
 pub mod observe;
 #[doc(hidden)]
 pub mod percentile;
+mod prefetch;
 #[doc(hidden)]
 pub mod proxy;
 #[doc(hidden)]

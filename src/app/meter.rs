@@ -201,6 +201,11 @@ impl Watch for Measurement {
         }
     }
 
+    fn prefetch(&self) {
+        self.recording.prefetch();
+        self.observer.iter().for_each(Observer::prefetch);
+    }
+
     fn reply_bytes(&mut self, bytes: &[u8], now: Instant) {
         self.observe(now, |observer, sink| observer.reply_bytes(bytes, now, sink));
     }

@@ -5,6 +5,7 @@
 use parking_lot::Mutex;
 
 use super::steps::Sighting;
+use crate::prefetch::prefetch;
 
 const SHARDS: usize = 8;
 /// Emptying all shards at this length takes about a tenth of a millisecond.
@@ -30,6 +31,8 @@ impl Inbox {
         // A request keeps to one shard, so that its entries of one instant stay in order.
         let mut shard = self.0[entry.request as usize % SHARDS].0.lock();
         shard.push(entry);
+        // The unlock after the next push would wait for this memory.
+        shard.spare_capacity_mut().iter().take(1).for_each(prefetch);
         shard.len() >= FULL
     }
 

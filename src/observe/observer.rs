@@ -112,6 +112,13 @@ impl Observer {
         }
     }
 
+    /// Fetches what the next chunk will touch outside the observer itself.
+    pub fn prefetch(&self) {
+        if let Stage::Open(exchange) = &self.stage {
+            exchange.reply.prefetch();
+        }
+    }
+
     /// `now` is when the bytes arrived from the upstream.
     pub fn reply_bytes(&mut self, bytes: &[u8], now: Instant, sink: &mut Sink<'_>) {
         let Stage::Open(exchange) = &mut self.stage else {

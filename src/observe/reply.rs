@@ -12,6 +12,7 @@ use super::json::{Malformed, lossy};
 use super::request::route::Streams;
 use super::unknown_fields::UnknownFields;
 use super::{Ending, Event, Outcome, Rules, Sink, Skip, failure};
+use crate::prefetch::prefetch;
 
 /// One garbled event in this many changes no figure by more than 2%.
 const EVENTS_PER_TOLERATED_LOSS: u64 = 50;
@@ -110,6 +111,11 @@ impl Reply {
                 Outcome::Truncated
             }
         }
+    }
+
+    pub fn prefetch(&self) {
+        prefetch(&*self.dialect);
+        self.progress.text.prefetch();
     }
 
     pub fn take(&mut self, frame: Frame<'_>, now: Duration, rules: &Rules, sink: &mut Sink<'_>) {

@@ -5,6 +5,8 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use crate::prefetch::prefetch;
+
 /// A text of more bytes is seldom met twice.
 const LONGEST_TEXT: usize = 32;
 /// Takes 1 MiB, and holds the words of several languages.
@@ -19,6 +21,11 @@ pub(super) struct Cache {
     hasher: ahash::RandomState,
 }
 
+pub(super) struct Key<'a> {
+    text: &'a str,
+    hash: u64,
+}
+
 impl Cache {
     pub fn new() -> Self {
         Self {
@@ -31,18 +38,24 @@ impl Cache {
         text.len() <= LONGEST_TEXT
     }
 
+    /// Starts to fetch the text's entry, so that those of many texts can be on their way at once.
+    pub fn key<'a>(&self, text: &'a str) -> Key<'a> {
+        let hash = self.hasher.hash_one(text.as_bytes());
+        prefetch(&self.entries[hash as usize % PAIRS]);
+        Key { text, hash }
+    }
+
     /// Calls `encode` unless the text's count is known.
-    pub fn count(&self, text: &[u8], encode: impl FnOnce() -> u64) -> u64 {
-        if !Self::takes(text) {
-            return encode();
+    pub fn count(&self, Key { text, hash }: Key<'_>, encode: impl FnOnce(&str) -> u64) -> u64 {
+        if !Self::takes(text.as_bytes()) {
+            return encode(text);
         }
-        let hash = self.hasher.hash_one(text);
         let pair = &self.entries[hash as usize % PAIRS];
         let entries = pair.each_ref().map(|entry| entry.load(Relaxed));
         if let Some(known) = entries.iter().find(|&entry| entry ^ hash <= COUNT_BITS) {
             return known & COUNT_BITS;
         }
-        let tokens = encode();
+        let tokens = encode(text);
         if tokens <= COUNT_BITS {
             pair[1].store(entries[0], Relaxed);
             pair[0].store(hash & !COUNT_BITS | tokens, Relaxed);
@@ -61,13 +74,13 @@ mod tests {
         for number in (0..3 * PAIRS as u64).chain(0..3 * PAIRS as u64) {
             // Some counts are too large to keep.
             let (text, tokens) = (number.to_string(), number % 300);
-            assert_eq!(cache.count(text.as_bytes(), || tokens), tokens);
+            assert_eq!(cache.count(cache.key(&text), |_| tokens), tokens);
             let mut encoded = false;
-            let encode = || {
+            let encode = |_: &str| {
                 encoded = true;
                 tokens
             };
-            assert_eq!(cache.count(text.as_bytes(), encode), tokens);
+            assert_eq!(cache.count(cache.key(&text), encode), tokens);
             assert_eq!(encoded, tokens > 255);
         }
     }

@@ -6,6 +6,7 @@
 
 use super::cache::Cache;
 use super::vocabulary::Vocabulary;
+use crate::prefetch::prefetch;
 
 const PIECE_BYTES: usize = 768;
 /// The overlap starts at a word between these distances from the cut, if there is one.
@@ -32,6 +33,11 @@ impl IncrementalCount {
             text = rest;
         }
         self.piece.push_str(text);
+    }
+
+    /// Fetches the place where the next fragment goes.
+    pub fn prefetch(&self) {
+        self.piece.as_bytes().last().into_iter().for_each(prefetch);
     }
 
     /// The tokens of everything pushed so far.

@@ -4,7 +4,9 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::cache::Cache;
+use smallvec::SmallVec;
+
+use super::cache::{Cache, Key};
 use super::encoder::Encoder;
 use super::load::{LoadError, Source, load};
 use super::words::Words;
@@ -35,16 +37,21 @@ impl Vocabulary {
 
     /// The exact count of a text of bounded length.
     pub(super) fn count_piece(&self, text: &str) -> u64 {
-        match self.words.as_ref().and_then(|words| words.cut(text)) {
-            // Most words are in the cache, and one that is not costs little more alone than in place.
-            Some(words) => words.map(|word| self.recall(word)).sum(),
-            None => self.recall(text),
-        }
+        let Some(words) = self.words.as_ref().and_then(|words| words.cut(text)) else {
+            return self.recall(text);
+        };
+        // Most words are in the cache, and one that is not costs little more alone than in place.
+        let keys: SmallVec<[_; 160]> = words.map(|word| self.cache.key(word)).collect();
+        keys.into_iter().map(|key| self.look_up(key)).sum()
     }
 
     pub(super) fn recall(&self, text: &str) -> u64 {
-        let encode = || self.encoder.count(text) as u64;
-        self.cache.count(text.as_bytes(), encode)
+        self.look_up(self.cache.key(text))
+    }
+
+    fn look_up(&self, key: Key<'_>) -> u64 {
+        let encode = |text: &str| self.encoder.count(text) as u64;
+        self.cache.count(key, encode)
     }
 }
 

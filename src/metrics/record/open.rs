@@ -14,6 +14,7 @@ use crate::metrics::store::slots::{Overflow, Placement};
 use crate::metrics::store::streams::Stream;
 use crate::metrics::{ClosedRequest, CounterId, HistogramId, Metrics, TraceLink};
 use crate::observe::{Api, Event, Request};
+use crate::prefetch::prefetch;
 
 /// Only the first requests to an engine that names its model late keep any.
 const MAX_UNNAMED_SAMPLES: usize = 4096;
@@ -86,6 +87,10 @@ impl OpenRequest {
         if let Some(open) = &self.open {
             open.show_caller(&self.caller);
         }
+    }
+
+    pub fn prefetch(&self) {
+        self.open.iter().for_each(|open| prefetch(&*open.stream));
     }
 
     pub fn record(&mut self, event: Event<'_>, now: Instant) {

@@ -110,6 +110,12 @@ impl VisibleText {
         estimate
     }
 
+    pub fn prefetch(&self) {
+        if let Some(text) = self.open.last() {
+            text.counted.prefetch();
+        }
+    }
+
     /// Some text is missing, so no count would be right.
     pub fn give_up(&mut self, reason: Skip) {
         if self.vocabulary.is_ok() {

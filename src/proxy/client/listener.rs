@@ -13,6 +13,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::connection::Paths;
+use crate::prefetch::Prefetched;
 use crate::proxy::context::{Client, ProxyContext};
 use crate::proxy::general::General;
 use crate::proxy::io::socket;
@@ -146,7 +147,8 @@ impl Clients {
             came_to_loopback: self.on_loopback,
             is_overflow,
         };
-        tasks.spawn(self.paths.clone().serve(client, stream, descriptor));
+        let future = self.paths.clone().serve(client, stream, descriptor);
+        tasks.spawn(Prefetched { future });
         Ok(())
     }
 

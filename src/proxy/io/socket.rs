@@ -9,6 +9,7 @@ use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use rustix::net::{SendFlags, send};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, Interest, ReadBuf, copy, sink};
 use tokio::net::TcpStream;
@@ -203,7 +204,7 @@ impl Socket {
     pub fn write_now(&mut self, bytes: &[u8]) -> (usize, bool) {
         if let Stream::Plain(stream) = &self.stream {
             // Asking the runtime first whether the socket has room would cost a cache miss.
-            return (SockRef::from(stream).send(bytes).unwrap_or(0), true);
+            return (send(stream, bytes, SendFlags::empty()).unwrap_or(0), true);
         }
         let mut cx = Context::from_waker(Waker::noop());
         let Poll::Ready(Ok(count)) = self.stream.writer().poll_write(&mut cx, bytes) else {

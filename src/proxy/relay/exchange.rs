@@ -188,12 +188,14 @@ impl Exchange<'_> {
     ) -> Result<T, Failure> {
         loop {
             let turn = poll_fn(|cx| {
+                self.guard.expect_read();
                 let reads_client = self.upload.is_some() && self.poll_upload(cx)?;
+                let has_left = !reads_client && self.client.poll_hang_up(cx).is_ready();
                 // What has already arrived counts, even if the client has just left.
                 if let Poll::Ready(done) = step(self, cx) {
                     return Poll::Ready(done.map(Some));
                 }
-                if !reads_client && self.client.poll_hang_up(cx).is_ready() {
+                if has_left {
                     return Poll::Ready(Err(Failure::client_left()));
                 }
                 if let Some(deadline) = &mut self.deadline
@@ -324,6 +326,7 @@ impl Exchange<'_> {
             }
             let read = engine.poll_lend(cx, limit, |bytes| {
                 let at = Instant::now();
+                self.guard.expect_bytes();
                 moved += bytes.len();
                 let (payload, end) = body.decode(bytes);
                 if let Framing::Length(_) = body.framing {

@@ -12,6 +12,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use super::pulse::Pulse;
 use super::tap::Watch;
 use crate::observe::Ending;
+use crate::prefetch::prefetch;
 use crate::proxy::io::alarm::Alarm;
 
 /// Any large upload waits a moment for its engine. One that has waited this long is being held.
@@ -82,6 +83,18 @@ impl Guard {
     pub fn reply_head(&mut self, head: &response::Parts, at: Instant) {
         self.show(|watch| watch.reply_head(head, at));
         self.check_pulse(at);
+    }
+
+    /// Call it before a read, so that the watch's memory arrives while the kernel works.
+    #[inline]
+    pub fn expect_read(&self) {
+        self.watch.as_deref().into_iter().for_each(prefetch);
+    }
+
+    /// Call it between that read and the write, for the memory that the watch points to.
+    #[inline]
+    pub fn expect_bytes(&mut self) {
+        self.show(|watch| watch.prefetch());
     }
 
     #[inline]

@@ -51,6 +51,9 @@ pub trait Watch: Send {
     /// The upstream's own status and headers; never those of a reply that the proxy made up.
     fn reply_head(&mut self, head: &response::Parts, now: Instant);
 
+    /// More of the reply is about to come. It is only a hint, and must change nothing.
+    fn prefetch(&self) {}
+
     /// `now` is when the bytes were read from the upstream. Bytes of one read share it.
     fn reply_bytes(&mut self, bytes: &[u8], now: Instant);
 
