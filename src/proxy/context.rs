@@ -18,6 +18,7 @@ use super::message::target::Target;
 use super::settings::Settings;
 use super::throttle::Throttle;
 use super::upstream::connector::Connector;
+use super::upstream::pool::Pool;
 use super::watch::guard::{Guard, contained};
 use super::watch::pulse::Pulse;
 use super::watch::tap::{Refusal, Tap};
@@ -32,6 +33,7 @@ pub const CLOSING_GRACE: Duration = Duration::from_secs(1);
 pub struct ProxyContext {
     pub settings: Settings,
     pub connector: Connector,
+    pub pool: Pool,
     pub descriptors: Descriptors,
     /// Apart, so that an engine that does not read cannot take the replies' room.
     pub upload_budget: Arc<Budget>,
@@ -79,6 +81,7 @@ impl ProxyContext {
         let (each, total) = (settings.read_ahead_bytes, settings.total_read_ahead_bytes);
         Ok(Self {
             connector: Connector::new(&settings, &target, descriptors.clone())?,
+            pool: Pool::new(settings.upstream_idle_timeout),
             descriptors,
             upload_budget: Budget::new(each, total / 8),
             reply_budget: Budget::new(each, total),

@@ -135,3 +135,13 @@ async fn a_large_reply_lets_other_streams_take_their_turns() {
     }
     assert!(most < 2 << 20, "{most} bytes passed while a chunk waited");
 }
+
+#[tokio::test]
+async fn a_replys_head_past_the_bound_gives_a_502() {
+    let rig = Rig::with(|settings| settings.max_header_bytes = 1000);
+    let (mut client, mut engine) = rig.open(POST).await;
+    let big = "a".repeat(2000);
+    let reply = format!("HTTP/1.1 200 OK\r\nX-Big: {big}\r\nContent-Length: 0\r\n\r\n");
+    engine.send(reply).await;
+    client.bad_gateway("upstream_failed").await;
+}

@@ -241,3 +241,30 @@ async fn ten_thousand_requests_around_the_engines_idle_close_give_no_502() {
         "the pool was hardly used"
     );
 }
+
+#[tokio::test]
+async fn a_connection_to_an_http10_engine_is_not_reused() {
+    let rig = Rig::new();
+    let (mut client, mut engine) = rig.open(CHUNKED_POST).await;
+    let reply = "HTTP/1.0 200 OK\r\nConnection: keep-alive\r\nContent-Length: 2\r\n\r\nok";
+    engine.send(reply).await;
+    assert_eq!(client.message().await.1, b"ok");
+    client.send(CHUNKED_POST).await;
+    engine.assert_closed().await;
+    assert_eq!(rig.accept().await.message().await.1, b"{}");
+}
+
+#[tokio::test]
+async fn a_connection_is_not_reused_with_part_of_its_request_unsent() {
+    const LENGTH: usize = 24 << 20;
+    let rig = Rig::with(|settings| {
+        settings.read_ahead_bytes = 2 * LENGTH;
+        settings.total_read_ahead_bytes = 16 * LENGTH;
+    });
+    let (mut client, mut engine) = rig.ends(post_head(LENGTH)).await;
+    client.send(vec![0; LENGTH]).await;
+    rig.tap.once(0, |seen| seen.request_ends == 1).await;
+    answer_ok(&mut client, &mut engine).await;
+    rig.assert_engine_untouched().await;
+    assert!(engine.rest().await.0.len() < LENGTH);
+}

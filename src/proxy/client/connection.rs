@@ -18,7 +18,7 @@ use crate::proxy::io::socket::{self, LINGER, Socket, Stream};
 use crate::proxy::message::failure::Failure;
 use crate::proxy::message::headers;
 use crate::proxy::relay::head::{Arrival, ReplyHead, RequestHead};
-use crate::proxy::relay::{After, Relay};
+use crate::proxy::relay::{self, After};
 use crate::proxy::upstream::connector::Protocol;
 use crate::proxy::watch::tap::Refusal;
 
@@ -33,13 +33,13 @@ const OVERFLOW_PATIENCE: Duration = Duration::from_secs(2);
 pub struct Paths {
     pub context: Arc<ProxyContext>,
     pub acceptor: Option<TlsAcceptor>,
-    pub relay: Option<Relay>,
+    pub uses_relay: bool,
     pub general: Arc<General>,
 }
 
 /// Who goes on with a connection.
-enum Next<'a> {
-    Relay(&'a Relay, Box<RequestHead>),
+enum Next {
+    Relay(Box<RequestHead>),
     /// It gets every byte of the request, the head too.
     General(Version),
     Refuse(Failure),
@@ -61,9 +61,10 @@ impl Paths {
         while let Some(next) = Box::pin(self.next_request(&mut socket, due.take())).await {
             let wants_body = !socket.unread().starts_with(b"HEAD ");
             let (after, wants_body) = match next {
-                Next::Relay(relay, head) => {
+                Next::Relay(head) => {
                     let wants_body = head.parts.method != http::Method::HEAD;
-                    (relay.exchange(client, &mut socket, head).await, wants_body)
+                    let after = relay::exchange(&self.context, client, &mut socket, head).await;
+                    (after, wants_body)
                 }
                 Next::General(version) => {
                     return Box::pin(self.general.serve(client, socket, version)).await;
@@ -107,7 +108,7 @@ impl Paths {
     }
 
     /// `None` if the connection is over. `due` is set for the first request only.
-    async fn next_request(&self, socket: &mut Socket, due: Option<Instant>) -> Option<Next<'_>> {
+    async fn next_request(&self, socket: &mut Socket, due: Option<Instant>) -> Option<Next> {
         let settings = &self.context.settings;
         let idle_until = || due.map_or_else(|| sleep(settings.idle_timeout), sleep_until);
         let begun = async {
@@ -149,7 +150,7 @@ impl Paths {
     }
 
     /// `None` until enough has arrived to tell.
-    fn choose(&self, socket: &mut Socket, is_first: bool) -> Option<Next<'_>> {
+    fn choose(&self, socket: &mut Socket, is_first: bool) -> Option<Next> {
         let (bytes, context) = (socket.unread(), &self.context);
         if is_first && bytes.starts_with(HTTP2_PREFACE) {
             return Some(Next::General(Version::Http2));
@@ -157,16 +158,17 @@ impl Paths {
             return None;
         }
         let arrival = RequestHead::parse(bytes, context.settings.max_header_bytes);
-        Some(match (arrival, &self.relay) {
-            (Arrival::Partial, _) => return None,
-            (Arrival::Refused(failure), _) => Next::Refuse(failure),
-            (Arrival::Ordinary(head, size), Some(relay))
-                if context.connector.protocol_for(&head.parts) == Protocol::Http1 =>
+        Some(match arrival {
+            Arrival::Partial => return None,
+            Arrival::Refused(failure) => Next::Refuse(failure),
+            Arrival::Ordinary(head, size)
+                if self.uses_relay
+                    && context.connector.protocol_for(&head.parts) == Protocol::Http1 =>
             {
                 socket.consume(size);
-                Next::Relay(relay, head)
+                Next::Relay(head)
             }
-            (Arrival::Ordinary(..) | Arrival::Special, _) => Next::General(Version::Http1),
+            Arrival::Ordinary(..) | Arrival::Special => Next::General(Version::Http1),
         })
     }
 
@@ -175,7 +177,7 @@ impl Paths {
         let period = self.context.settings.upstream_idle_timeout / 4;
         loop {
             sleep(period.max(Duration::from_millis(50))).await;
-            self.relay.iter().for_each(|relay| relay.pool.expire());
+            self.context.pool.expire();
             self.general.expire_idle_connections();
         }
     }

@@ -17,7 +17,6 @@ use crate::prefetch::Prefetched;
 use crate::proxy::context::{Client, ProxyContext};
 use crate::proxy::general::General;
 use crate::proxy::io::socket;
-use crate::proxy::relay::Relay;
 use crate::proxy::settings::Settings;
 use crate::proxy::setup;
 use crate::proxy::throttle::Throttle;
@@ -56,7 +55,7 @@ impl Proxy {
         let tls = tls.map(setup::server_config).transpose()?;
         Ok(Self(Paths {
             acceptor: tls.map(|config| Arc::new(config).into()),
-            relay: Some(Relay::new(context.clone())),
+            uses_relay: true,
             general: Arc::new(General::new(context.clone())),
             context,
         }))
@@ -64,7 +63,7 @@ impl Proxy {
 
     /// Sends every request down the general path, so that one suite can test both.
     pub fn without_relay(mut self) -> Self {
-        self.0.relay = None;
+        self.0.uses_relay = false;
         self
     }
 

@@ -188,11 +188,10 @@ impl Connection<'_> {
             _ => {}
         }
         let (mut wire, tunnel) = (self.wire.clone(), self.requests.tunnel.lock().take());
-        if let Some((client, upstream)) = tunnel {
+        if let Some((client, mut upstream)) = tunnel {
+            upstream.log.fate = "its tunnel ended";
             if let Ok(client) = client.await {
-                let mut ends = [client, upstream.io].map(TokioIo::new);
-                let [client, upstream] = &mut ends;
-                let _ = copy_bidirectional(client, upstream).await;
+                let _ = copy_bidirectional(&mut TokioIo::new(client), &mut upstream.io).await;
             }
         } else if result.is_err() && self.requests.speak_http10() {
             // Its reply ends where the connection does, so only a reset can say that it broke.

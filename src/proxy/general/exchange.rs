@@ -26,12 +26,10 @@ use crate::proxy::message::failure::Failure;
 use crate::proxy::message::headers;
 use crate::proxy::upstream::connector::Protocol;
 use crate::proxy::upstream::http2::Sessions;
-use crate::proxy::upstream::pool::Pool;
 use crate::proxy::watch::guard::Guard;
 
 pub struct General {
     pub(super) context: Arc<ProxyContext>,
-    http1: Pool<http1::Connection>,
     http2: http2::Upstream,
 }
 
@@ -39,14 +37,12 @@ impl General {
     pub fn new(context: Arc<ProxyContext>) -> Self {
         let settings = &context.settings;
         Self {
-            http1: Pool::new(settings.upstream_idle_timeout),
             http2: http2::Upstream::new(Sessions::new(settings), settings),
             context,
         }
     }
 
     pub fn expire_idle_connections(&self) {
-        self.http1.expire();
         self.http2.sessions.expire();
     }
 
@@ -140,14 +136,7 @@ impl General {
             }
         };
         let request = Request::from_parts(head, body);
-        Box::pin(http1::exchange(
-            context,
-            &self.http1,
-            opened,
-            request,
-            reply,
-        ))
-        .await
+        Box::pin(http1::exchange(context, opened, request, reply)).await
     }
 }
 

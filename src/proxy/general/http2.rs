@@ -20,7 +20,6 @@ use tokio::time::{Instant, sleep};
 use super::pipe;
 use super::reply::Reply;
 use crate::proxy::io::backlog::{Budget, Share};
-use crate::proxy::io::socket::Socket;
 use crate::proxy::message::failure::Failure;
 use crate::proxy::settings::Settings;
 use crate::proxy::upstream::connector::{Connector, Protocol};
@@ -37,7 +36,7 @@ pub struct Upstream {
 }
 
 /// The request's body, and any new connection, when the upstream turns out to prefer HTTP/1.1.
-type Declined = (pipe::Body, Option<Link<Socket>>);
+type Declined = (pipe::Body, Option<Link>);
 
 enum Attempt {
     Unprocessed(h2::Error),

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::task::Context;
 
 use futures_util::task::AtomicWaker;
-use hyper::upgrade::{OnUpgrade, Upgraded};
+use hyper::upgrade::OnUpgrade;
 use parking_lot::Mutex;
 
 use crate::proxy::upstream::link::Link;
@@ -19,7 +19,7 @@ pub struct Requests {
     /// A reply began before its request had been read, so the client may still be sending.
     pub one_is_unread: AtomicBool,
     /// Both ends of a connection that has switched protocols.
-    pub tunnel: Mutex<Option<(OnUpgrade, Link<Upgraded>)>>,
+    pub tunnel: Mutex<Option<(OnUpgrade, Link)>>,
     open: AtomicUsize,
     on_idle: AtomicWaker,
 }

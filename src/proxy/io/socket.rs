@@ -144,6 +144,11 @@ impl Socket {
         }
     }
 
+    /// Takes back bytes that were read and not used.
+    pub fn put_back(&mut self, bytes: &[u8]) {
+        self.unread.splice(..0, bytes.iter().copied());
+    }
+
     /// Reads up to `limit` more into `unread`. Zero means that the peer has closed.
     pub fn poll_fill(&mut self, cx: &mut Context<'_>, limit: usize) -> Poll<io::Result<usize>> {
         self.stream.poll_lend(cx, limit, |bytes| {

@@ -19,9 +19,6 @@ pub struct State {
     pub socket: Socket,
     /// The most that one read from a client gives the library. The upstream has none.
     read_limit: Option<usize>,
-    /// An engine that refuses a request and hangs up has still said why. With this set, a failed
-    /// write is dropped, so that the library goes on to read the reason or the close.
-    pub drops_failed_writes: bool,
     /// When the upstream's latest bytes, or its close, were read from the socket.
     pub last_read: Instant,
     pub reads: usize,
@@ -45,7 +42,6 @@ impl Wire {
         Self(Arc::new(Mutex::new(State {
             socket,
             read_limit,
-            drops_failed_writes: read_limit.is_none(),
             last_read: Instant::now(),
             reads: 0,
             writes: 0,
@@ -56,6 +52,11 @@ impl Wire {
 
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock()
+    }
+
+    /// `None` if the library still has it.
+    pub fn into_socket(self) -> Option<Socket> {
+        Some(Arc::into_inner(self.0)?.into_inner().socket)
     }
 
     pub fn last_read(&self) -> Instant {
@@ -83,7 +84,9 @@ impl State {
     fn written<T>(&mut self, result: Poll<io::Result<T>>, as_if: T) -> Poll<io::Result<T>> {
         self.writer_waits = !matches!(result, Poll::Ready(Ok(_)));
         match result {
-            Poll::Ready(Err(_)) if self.drops_failed_writes => Poll::Ready(Ok(as_if)),
+            // An engine that refuses a request and hangs up has still said why, so the library
+            // must go on to read the reason or the close.
+            Poll::Ready(Err(_)) if self.read_limit.is_none() => Poll::Ready(Ok(as_if)),
             result => result,
         }
     }

@@ -213,6 +213,16 @@ pub fn check_reply(head: &response::Parts, upgrade_offered: bool) -> Result<(), 
     Ok(())
 }
 
+/// Whether a reply lets its connection be used again. One with two framings may have been misread
+/// on the way, so it is its connection's last.
+pub fn keeps_alive(reply: &response::Parts) -> bool {
+    let headers = &reply.headers;
+    reply.version == Version::HTTP_11
+        && !asks_to_close(headers)
+        && !closes_unannounced(headers)
+        && !(headers.contains_key(TRANSFER_ENCODING) && headers.contains_key(CONTENT_LENGTH))
+}
+
 /// llama.cpp closes the connection just after each stream, though it promises to keep it. A
 /// request sent in between is lost, and could not be sent again.
 pub fn closes_unannounced(reply: &HeaderMap) -> bool {

@@ -6,7 +6,6 @@
 
 use std::cell::RefCell;
 use std::future::poll_fn;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 use std::time::Instant;
@@ -26,7 +25,6 @@ use crate::proxy::io::socket::{READ_BYTES, Socket};
 use crate::proxy::message::failure::Failure;
 use crate::proxy::message::headers;
 use crate::proxy::upstream::link::Link;
-use crate::proxy::upstream::pool::{self, Pool};
 use crate::proxy::watch::guard::Guard;
 
 /// A body that has moved this much lets the thread's other streams have a turn.
@@ -34,11 +32,6 @@ const TURN_BYTES: usize = 32 << 10;
 
 thread_local! {
     static CHUNK: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
-}
-
-pub struct Relay {
-    context: Arc<ProxyContext>,
-    pub pool: Pool<Socket>,
 }
 
 /// What becomes of the client's connection.
@@ -52,53 +45,45 @@ pub enum After {
     Refuse(Failure),
 }
 
-impl Relay {
-    pub fn new(context: Arc<ProxyContext>) -> Self {
-        let pool = Pool::new(context.settings.upstream_idle_timeout);
-        Self { context, pool }
+/// `socket` stands at the first byte after the request's head.
+pub async fn exchange(
+    context: &ProxyContext,
+    client: Client,
+    socket: &mut Socket,
+    mut request: Box<RequestHead>,
+) -> After {
+    let is_last = headers::asks_to_close(&request.parts.headers);
+    let guard = match context.admit(client, &mut request.parts, request.body_length > 0) {
+        Ok(guard) => guard,
+        Err(failure) => return After::Refuse(failure),
+    };
+    let mut exchange = Exchange {
+        context,
+        client: socket,
+        engine: None,
+        guard,
+        upload: None,
+        to_client: Outbox::new(&context.reply_budget),
+        body: None,
+        deadline: context.settings.request_timeout.map(|_| Alarm::default()),
+        is_last,
+        wants_turn: false,
+    };
+    let method = request.parts.method.clone();
+    exchange.begin_upload(request);
+    // The rare and short steps are boxed, so that their memory is not kept through a stream.
+    let mut result = Box::pin(exchange.ask(&method)).await;
+    if result.is_ok() {
+        let ended = exchange.alongside(Exchange::poll_body).await;
+        result = ended.map(|at| exchange.complete(at));
     }
-
-    /// `socket` stands at the first byte after the request's head.
-    pub async fn exchange(
-        &self,
-        client: Client,
-        socket: &mut Socket,
-        mut request: Box<RequestHead>,
-    ) -> After {
-        let context = &*self.context;
-        let is_last = headers::asks_to_close(&request.parts.headers);
-        let guard = match context.admit(client, &mut request.parts, request.body_length > 0) {
-            Ok(guard) => guard,
-            Err(failure) => return After::Refuse(failure),
-        };
-        let mut exchange = Exchange {
-            context,
-            client: socket,
-            engine: None,
-            guard,
-            upload: None,
-            to_client: Outbox::new(&context.reply_budget),
-            body: None,
-            deadline: context.settings.request_timeout.map(|_| Alarm::default()),
-            is_last,
-            wants_turn: false,
-        };
-        let method = request.parts.method.clone();
-        exchange.begin_upload(request);
-        // The rare and short steps are boxed, so that their memory is not kept through a stream.
-        let mut result = Box::pin(exchange.ask(&self.pool, &method)).await;
-        if result.is_ok() {
-            let ended = exchange.alongside(Exchange::poll_body).await;
-            result = ended.map(|at| exchange.complete(&self.pool, at));
-        }
-        Box::pin(exchange.finish(result, &method)).await
-    }
+    Box::pin(exchange.finish(result, &method)).await
 }
 
 struct Exchange<'a> {
     context: &'a ProxyContext,
     client: &'a mut Socket,
-    engine: Option<Link<Socket>>,
+    engine: Option<Link>,
     guard: Guard,
     /// `None` once the engine has been sent the whole request.
     upload: Option<Box<Upload>>,
@@ -149,8 +134,8 @@ impl Exchange<'_> {
     }
 
     /// Sends the request, and passes on the head of its reply.
-    async fn ask(&mut self, pool: &Pool<Socket>, method: &Method) -> Result<(), Failure> {
-        self.engine = pool.take(|socket| socket.is_quiet());
+    async fn ask(&mut self, method: &Method) -> Result<(), Failure> {
+        self.engine = self.context.pool.take();
         if self.engine.is_none() {
             let mut connecting = Box::pin(self.context.connector.connect_http1());
             let connected = self.alongside(|_, cx| connecting.as_mut().poll(cx));
@@ -163,7 +148,7 @@ impl Exchange<'_> {
         self.body = Some(Body {
             framing,
             decoder: Decoder::default(),
-            keeps_alive: head.keeps_alive() && framing != Framing::Close,
+            keeps_alive: headers::keeps_alive(&head.parts) && framing != Framing::Close,
         });
         headers::prepare_reply(&mut head.parts);
         if !matches!(framing, Framing::Length(_)) {
@@ -350,17 +335,10 @@ impl Exchange<'_> {
         }
     }
 
-    fn complete(&mut self, pool: &Pool<Socket>, at: Instant) {
-        let objections = [
-            (
-                !self.body.as_ref().is_some_and(|body| body.keeps_alive),
-                pool::WILL_CLOSE,
-            ),
-            (self.upload.is_some(), pool::REQUEST_UNFINISHED),
-            (self.guard.was_held_up(), pool::HELD_UP),
-        ];
-        if let Some(link) = self.engine.take() {
-            pool.offer(link, &objections);
+    fn complete(&mut self, at: Instant) {
+        if let (Some(link), Some(body)) = (self.engine.take(), &self.body) {
+            let pool = &self.context.pool;
+            pool.offer(link, body.keeps_alive, self.upload.is_none(), &self.guard);
         }
         self.guard.end(Ending::Complete, at);
     }

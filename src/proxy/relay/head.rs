@@ -150,17 +150,6 @@ impl ReplyHead {
         framing.map_err(|()| Failure::no_reply("its length cannot be told"))
     }
 
-    /// A reply with two framings may have been misread on the way, so it is its connection's last.
-    pub fn keeps_alive(&self) -> bool {
-        let headers = &self.parts.headers;
-        let is_ambiguous =
-            headers.contains_key(TRANSFER_ENCODING) && headers.contains_key(CONTENT_LENGTH);
-        self.parts.version == Version::HTTP_11
-            && !headers::asks_to_close(headers)
-            && !headers::closes_unannounced(headers)
-            && !is_ambiguous
-    }
-
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut out = Vec::with_capacity(512);
         let status = self.parts.status;

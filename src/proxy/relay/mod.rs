@@ -8,4 +8,4 @@ mod exchange;
 pub mod head;
 mod outbox;
 
-pub use exchange::{After, Relay};
+pub use exchange::{After, exchange};

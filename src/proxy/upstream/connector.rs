@@ -104,7 +104,7 @@ impl Connector {
         self.chose_http1.load(Relaxed)
     }
 
-    pub async fn connect_http1(&self) -> Result<Link<Socket>, Failure> {
+    pub async fn connect_http1(&self) -> Result<Link, Failure> {
         self.in_time(self.open(Protocol::Http1)).await
     }
 
@@ -124,7 +124,7 @@ impl Connector {
         })
     }
 
-    pub async fn open(&self, protocol: Protocol) -> io::Result<Link<Socket>> {
+    pub async fn open(&self, protocol: Protocol) -> io::Result<Link> {
         let descriptor = self.descriptors.take()?;
         let connected = self.tcp.clone().oneshot(self.upstream.clone()).await;
         let tcp = connected.map_err(|error| io::Error::other(crate::cause::root(&error)))?;

@@ -15,7 +15,6 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::connector::{Connector, Protocol};
 use super::link::Link;
-use crate::proxy::io::socket::Socket;
 use crate::proxy::io::wire::Wire;
 use crate::proxy::settings::Settings;
 use crate::proxy::setup::ALPN_HTTP2;
@@ -59,7 +58,7 @@ pub struct Seat {
 pub enum Offer {
     Http2(Seat),
     /// The upstream prefers HTTP/1.1. The request that found out gets the connection.
-    Http1(Option<Link<Socket>>),
+    Http1(Option<Link>),
 }
 
 impl Sessions {
@@ -120,7 +119,7 @@ impl Sessions {
         &self,
         connector: &Connector,
         protocol: Protocol,
-    ) -> Result<Connection, io::Result<Option<Link<Socket>>>> {
+    ) -> Result<Connection, io::Result<Option<Link>>> {
         if protocol == Protocol::Either && connector.chose_http1() {
             return Err(Ok(None));
         }
@@ -132,7 +131,7 @@ impl Sessions {
         opened.map_err(|error| Err(io::Error::other(error)))
     }
 
-    async fn handshake(&self, Link { io, mut log }: Link<Socket>) -> Result<Connection, h2::Error> {
+    async fn handshake(&self, Link { io, mut log }: Link) -> Result<Connection, h2::Error> {
         let wire = Wire::to_upstream(io);
         let (sender, mut connection) = Builder::new()
             .enable_push(false)

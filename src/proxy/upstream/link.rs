@@ -2,8 +2,10 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-pub struct Link<T> {
-    pub io: T,
+use crate::proxy::io::socket::Socket;
+
+pub struct Link {
+    pub io: Socket,
     pub log: Logbook,
 }
 

@@ -1,4 +1,4 @@
-//! Idle HTTP/1 connections. There are never more than were once in use together.
+//! Idle HTTP/1 connections, for either path. There are never more than were once in use together.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -7,27 +7,28 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::link::Link;
+use crate::proxy::watch::guard::Guard;
 
-pub struct Pool<T> {
+pub struct Pool {
     idle_timeout: Duration,
     /// Oldest first.
-    idle: Mutex<VecDeque<(Link<T>, Instant)>>,
+    idle: Mutex<VecDeque<(Link, Instant)>>,
 }
 
-impl<T> Pool<T> {
+impl Pool {
     pub fn new(idle_timeout: Duration) -> Self {
         let idle = Mutex::default();
         Self { idle_timeout, idle }
     }
 
     /// The newest: it is furthest from the upstream's own time-out, and spare ones then expire.
-    pub fn take(&self, is_usable: impl Fn(&mut T) -> bool) -> Option<Link<T>> {
+    pub fn take(&self) -> Option<Link> {
         loop {
             let (mut link, since) = self.idle.lock().pop_back()?;
             if since.elapsed() >= self.idle_timeout {
                 return None;
             }
-            if is_usable(&mut link.io) {
+            if link.io.is_quiet() {
                 link.log.in_use("reused");
                 return Some(link);
             }
@@ -35,13 +36,20 @@ impl<T> Pool<T> {
         }
     }
 
-    /// Takes the connection of a complete reply, unless one of the objections holds.
-    pub fn offer(&self, mut link: Link<T>, objections: &[(bool, &'static str)]) {
-        let objection = objections.iter().find(|(holds, _)| *holds);
-        link.log.fate = objection.map_or("it was idle", |(_, objection)| objection);
-        if objection.is_none() && !self.idle_timeout.is_zero() {
-            link.log.note("pooled");
-            self.idle.lock().push_back((link, Instant::now()));
+    /// Takes the connection of a complete reply, if it can serve another request.
+    pub fn offer(&self, mut link: Link, keeps_alive: bool, is_all_sent: bool, guard: &Guard) {
+        if !keeps_alive {
+            link.log.fate = "the upstream will close it";
+        } else if !is_all_sent {
+            link.log.fate = "the reply ended before its request";
+        } else if guard.was_held_up() {
+            link.log.fate = "a slow client or a pause kept it waiting";
+        } else {
+            link.log.fate = "it was idle";
+            if !self.idle_timeout.is_zero() {
+                link.log.note("pooled");
+                self.idle.lock().push_back((link, Instant::now()));
+            }
         }
     }
 
@@ -55,8 +63,3 @@ impl<T> Pool<T> {
         drop(expired);
     }
 }
-
-/// The objections that both paths raise.
-pub const WILL_CLOSE: &str = "the upstream will close it";
-pub const REQUEST_UNFINISHED: &str = "the reply ended before its request";
-pub const HELD_UP: &str = "a slow client or a pause kept it waiting";

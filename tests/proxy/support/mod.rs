@@ -22,6 +22,8 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 
 pub const GET: &str = "GET / HTTP/1.1\r\nHost: test\r\n\r\n";
 pub const POST: &str = "POST / HTTP/1.1\r\nHost: test\r\nContent-Length: 2\r\n\r\n{}";
+pub const CHUNKED_POST: &str =
+    "POST / HTTP/1.1\r\nHost: test\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n0\r\n\r\n";
 /// A request that is whole when its reply begins, and one that is still open.
 pub const BOTH_WAYS: [&str; 2] = [
     POST,
