@@ -325,3 +325,18 @@ async fn a_chunked_reply_leaves_its_connection_usable_unless_it_says_otherwise()
         );
     }
 }
+
+#[tokio::test]
+async fn a_length_that_the_engine_repeats_reaches_the_client_once() {
+    for lengths in ["2, 2", "2\r\nContent-Length: 2", "002"] {
+        let rig = Rig::new();
+        let (mut client, mut engine) = rig.open(POST).await;
+        let reply = format!("HTTP/1.1 200 OK\r\nContent-Length: {lengths}\r\n\r\nok");
+        engine.send(reply).await;
+        let (head, body) = client.message().await;
+        assert_eq!(
+            (head.get("content-length"), &*body),
+            (Some("2"), &b"ok"[..])
+        );
+    }
+}

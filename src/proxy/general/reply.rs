@@ -46,7 +46,7 @@ impl Reply<'_> {
         headers::check_reply(head, self.upgrade.is_some())?;
         self.guard.lock().reply_head(head, at);
         headers::prepare_reply(head);
-        self.length = headers::content_length(&head.headers).ok().flatten();
+        self.length = headers::one_length(&mut head.headers).ok().flatten();
         Ok(())
     }
 

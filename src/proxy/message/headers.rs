@@ -67,17 +67,25 @@ fn keep_upgrade(headers: &mut HeaderMap, protocol: HeaderValue) {
     headers.insert(UPGRADE, protocol);
 }
 
-/// The one length that a message gives. `Err` if it gives a bad one, or two.
-pub fn content_length(headers: &HeaderMap) -> Result<Option<u64>, ()> {
+/// The one length that a message gives, which is left in its plain form if it was given twice or
+/// with leading zeros. `Err` if it gives a bad one, or two.
+pub fn one_length(headers: &mut HeaderMap) -> Result<Option<u64>, ()> {
     let mut lengths = items(headers, &CONTENT_LENGTH).map(|digits| {
         let digits = str::from_utf8(digits)
             .ok()
             .filter(|text| !text.starts_with('+'));
-        digits.and_then(|digits| digits.parse().ok()).ok_or(())
+        digits
+            .and_then(|digits| digits.parse::<u64>().ok())
+            .ok_or(())
     });
     let first = lengths.next().transpose()?;
-    let agree = lengths.all(|length| length.ok() == first);
-    agree.then_some(first).ok_or(())
+    if lengths.fold(false, |differ, length| differ || length.ok() != first) {
+        return Err(());
+    }
+    if let Some(length) = first {
+        headers.insert(CONTENT_LENGTH, length.into());
+    }
+    Ok(first)
 }
 
 /// Turns away a request that the upstream could read differently than we do.

@@ -1,6 +1,6 @@
 //! Reads and writes the heads of HTTP/1 messages. The parsing is httparse's, as in hyper.
 
-use http::header::{CONTENT_LENGTH, EXPECT, TE, TRANSFER_ENCODING, UPGRADE};
+use http::header::{EXPECT, TE, TRANSFER_ENCODING, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Version, request, response};
 use httparse::{EMPTY_HEADER, Header, Status};
 use smallvec::SmallVec;
@@ -63,7 +63,7 @@ impl RequestHead {
         parts.uri = raw.path?.parse().ok()?;
         parts.version = version(raw.version?);
         let spelling = read_fields(raw.headers, &mut parts.headers)?;
-        let body_length = one_length(&mut parts.headers).ok()?.unwrap_or(0);
+        let body_length = headers::one_length(&mut parts.headers).ok()?.unwrap_or(0);
         Some(Box::new(Self {
             parts,
             body_length,
@@ -144,7 +144,7 @@ impl ReplyHead {
         let framing = match parts.headers.contains_key(TRANSFER_ENCODING) {
             true if parts.version == Version::HTTP_10 => Err(()),
             true => Ok(Framing::Chunks),
-            false => one_length(&mut parts.headers)
+            false => headers::one_length(&mut parts.headers)
                 .map(|length| length.map_or(Framing::Close, Framing::Length)),
         };
         framing.map_err(|()| Failure::no_reply("its length cannot be told"))
@@ -166,15 +166,6 @@ fn version(minor: u8) -> Version {
         0 => Version::HTTP_10,
         _ => Version::HTTP_11,
     }
-}
-
-/// Leaves a length that was given twice, or with leading zeros, in its one plain form.
-fn one_length(headers: &mut HeaderMap) -> Result<Option<u64>, ()> {
-    let length = headers::content_length(headers)?;
-    if let Some(length) = length {
-        headers.insert(CONTENT_LENGTH, length.into());
-    }
-    Ok(length)
 }
 
 fn read_fields(fields: &[Header<'_>], headers: &mut HeaderMap) -> Option<Spelling> {
