@@ -167,3 +167,21 @@ async fn a_client_that_reads_slowly_and_steadily_gets_everything() {
         assert_eq!((seen.ending, seen.held_up), (Some(Ending::Complete), 1));
     }
 }
+
+/// One reply fits in the read-ahead and the other does not. Neither fits in the client's window.
+#[tokio::test]
+async fn an_http2_stream_that_is_not_read_is_reset_on_a_busy_connection() {
+    for length in [200 << 10, 1 << 20] {
+        let rig = Rig::with(|settings| settings.idle_timeout = millis(500));
+        let mut client = frames::client(&rig).await;
+        client.send(frames::request(1, frames::GET, true)).await;
+        let _silent_engine = rig.accept().await;
+        client.send(frames::request(3, frames::GET, true)).await;
+        let mut engine = rig.accept().await;
+        engine.head().await;
+        let reply = [STREAM.into(), chunk(vec![0; length]), LAST_CHUNK.into()].concat();
+        let reset = frames::skip_to(&mut client, frames::RST_STREAM);
+        assert_eq!(tokio::join!(engine.0.write_all(&reply), reset).1, 3);
+        assert_eq!(rig.tap.once(0, |_| true).await.ending, None);
+    }
+}

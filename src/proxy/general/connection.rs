@@ -11,14 +11,14 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use hyper::server::conn::{http1, http2};
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncWriteExt, copy_bidirectional};
 use tokio::time::{sleep, timeout};
 
 use super::exchange::General;
 use super::http1::MIN_BUFFER;
 use super::requests::Requests;
-use super::service;
+use super::{service, streams};
 use crate::proxy::context::{CLOSING_GRACE, Client, ProxyContext};
 use crate::proxy::io::alarm::Alarm;
 use crate::proxy::io::socket::{self, LINGER, Socket};
@@ -55,7 +55,7 @@ impl General {
         let io = TokioIo::new(connection.wire.clone());
         let max_head = self.context.settings.max_header_bytes;
         if version == Version::Http2 {
-            let hyper = http2::Builder::new(TokioExecutor::new())
+            let hyper = http2::Builder::new(streams::Executor)
                 .max_concurrent_streams(HTTP2_STREAMS)
                 .max_header_list_size(max_head.try_into().unwrap_or(u32::MAX))
                 .initial_stream_window_size(HTTP2_STREAM_WINDOW)

@@ -7,7 +7,7 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use futures_util::future::FusedFuture;
+use futures_util::future::{AbortHandle, FusedFuture};
 use http::header::UPGRADE;
 use http::{Request, Response, request};
 use http_body::Body as _;
@@ -17,9 +17,9 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
-use super::reply::Reply;
+use super::reply::{Reply, wait_for_client};
 use super::requests::Requests;
-use super::{http1, http2, pipe};
+use super::{http1, http2, pipe, streams};
 use crate::observe::Ending;
 use crate::proxy::context::{ProxyContext, UPLOAD_GRACE};
 use crate::proxy::message::failure::Failure;
@@ -58,26 +58,33 @@ impl General {
         let (general, requests, open) = (self.clone(), requests.clone(), requests.open());
         let upgrades = request.headers().contains_key(UPGRADE);
         let upgrade = upgrades.then(|| hyper::upgrade::on(&mut request));
+        let stream = streams::current();
         tokio::spawn(async move {
-            let guard = Mutex::new(guard);
+            let (guard, patience) = (Mutex::new(guard), general.context.settings.idle_timeout);
             let reply = Reply {
                 guard: &guard,
                 requests: &requests,
                 body: &sender,
                 answer: Some(answer),
                 upgrade,
-                patience: general.context.settings.idle_timeout,
+                patience,
                 length: None,
                 passed: 0,
             };
-            general.run(request, reply).await;
-            drop(open);
+            let is_heard = general.run(request, reply).await;
+            drop((guard, open));
+            // A reply that broke does so only now, so that the client gets every byte before it.
+            let delivery = wait_for_client(&sender, patience, |cx| sender.is_delivered(cx));
+            if !is_heard || delivery.await.is_err() {
+                stream.iter().for_each(AbortHandle::abort);
+            }
         });
         let head = head.await.map_err(|_| Failure::client_left())??;
         Ok(Response::from_parts(head, body))
     }
 
-    async fn run(&self, request: Request<Incoming>, mut reply: Reply<'_>) {
+    /// Returns whether the client may still take the rest of its reply.
+    async fn run(&self, request: Request<Incoming>, mut reply: Reply<'_>) -> bool {
         let (settings, guard, to_client) = (&self.context.settings, reply.guard, reply.body);
         let (head, incoming) = request.into_parts();
         let (to_engine, body) = pipe::new(&self.context.upload_budget);
@@ -99,7 +106,7 @@ impl General {
             Err(failure) = &mut upload => failure,
             // What has already arrived counts, even if the client has just left.
             result = self.forward(head, body, &mut reply) => match result {
-                Ok(()) => return,
+                Ok(()) => return true,
                 Err(failure) => failure,
             },
             () = poll_fn(|cx| to_client.poll_abandoned(cx)) => Failure::client_left(),
@@ -107,13 +114,16 @@ impl General {
         };
         // HTTP/2 may announce its end after a client that counts bytes has gone.
         if failure.is_unheard() && reply.length == Some(reply.passed) {
-            return reply.finish(None, Instant::now());
+            reply.finish(None, Instant::now());
+            return true;
         }
         if failure.ending == Ending::Unreachable && !upload.is_terminated() {
             let _ = Box::pin(timeout(UPLOAD_GRACE, upload)).await;
         }
         self.context.fail(&mut guard.lock(), &failure);
+        let is_heard = !failure.is_unheard();
         reply.begin(Err(failure));
+        is_heard
     }
 
     async fn forward(

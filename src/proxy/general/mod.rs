@@ -18,6 +18,7 @@ mod pipe;
 mod reply;
 mod requests;
 mod service;
+mod streams;
 
 pub use connection::Version;
 pub use exchange::General;

@@ -1,7 +1,6 @@
 //! The bounded queue between the side that a body is read from and the side it is written to.
 //!
-//! Bytes count against the bounds until whoever writes them drops them. That is also how a broken
-//! body knows that everything before the break is out.
+//! Bytes count against the bounds until whoever writes them drops them.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -17,8 +16,6 @@ use crate::proxy::io::backlog::{Backlog, Budget};
 enum End {
     Open,
     Clean(Option<Box<HeaderMap>>),
-    /// The sender went away. The body first gives its message's head a turn to be written.
-    Breaking,
     Broken,
 }
 
@@ -28,7 +25,7 @@ struct State {
     blocks_written: usize,
     end: End,
     body_dropped: bool,
-    sender_wants_room: bool,
+    sender_waits: bool,
     sender: Option<Waker>,
     body: Option<Waker>,
 }
@@ -51,14 +48,14 @@ pub fn new(budget: &Arc<Budget>) -> (Sender, Body) {
         blocks_written: 0,
         end: End::Open,
         body_dropped: false,
-        sender_wants_room: false,
+        sender_waits: false,
         sender: None,
         body: None,
     }));
     (Sender(pipe.clone()), Body(pipe))
 }
 
-/// Dropping it before [`Sender::finish`] breaks the body.
+/// Dropping it before [`Sender::finish`] breaks the body, and what is unwritten may then be lost.
 pub struct Sender(Pipe);
 
 impl Sender {
@@ -80,9 +77,19 @@ impl Sender {
     /// While there is none, each block that is written wakes the caller.
     pub fn has_room(&self, cx: &Context<'_>) -> bool {
         let mut state = self.0.lock();
-        state.sender_wants_room = !state.body_dropped && state.backlog.room() == 0;
+        state.sender_waits = !state.body_dropped && state.backlog.room() == 0;
         register(&mut state.sender, cx);
-        !state.sender_wants_room
+        !state.sender_waits
+    }
+
+    /// Whether all has been written, and the body asked for more. Until then, each step wakes the
+    /// caller. A message's head is written before its body is waited for.
+    pub fn is_delivered(&self, cx: &Context<'_>) -> bool {
+        let mut state = self.0.lock();
+        let was_asked = state.body_dropped || state.body.is_some();
+        state.sender_waits = !(was_asked && state.backlog.is_all_written());
+        register(&mut state.sender, cx);
+        !state.sender_waits
     }
 
     pub fn blocks_written(&self) -> usize {
@@ -105,7 +112,8 @@ impl Drop for Sender {
         let mut state = self.0.lock();
         state.sender = None;
         if matches!(state.end, End::Open) {
-            state.end = End::Breaking;
+            state.end = End::Broken;
+            state.backlog.discard();
             wake(&state.body);
         }
     }
@@ -136,13 +144,9 @@ impl http_body::Body for Body {
             End::Clean(trailers) => {
                 return Poll::Ready(trailers.take().map(|map| Ok(Frame::trailers(*map))));
             }
-            // A body's failure aborts its message, with whatever of it is still unwritten.
-            End::Broken if state.backlog.is_all_written() => return Poll::Ready(Some(Err(Broken))),
-            End::Breaking => {
-                state.end = End::Broken;
-                cx.waker().wake_by_ref();
-            }
-            End::Open | End::Broken => {}
+            End::Broken => return Poll::Ready(Some(Err(Broken))),
+            End::Open if state.sender_waits => wake(&state.sender),
+            End::Open => {}
         }
         register(&mut state.body, cx);
         Poll::Pending
@@ -180,11 +184,8 @@ impl Drop for Block {
         let mut state = self.pipe.lock();
         state.backlog.written(&self.bytes);
         state.blocks_written += 1;
-        if state.sender_wants_room {
+        if state.sender_waits {
             wake(&state.sender);
-        }
-        if matches!(state.end, End::Broken) {
-            wake(&state.body);
         }
     }
 }

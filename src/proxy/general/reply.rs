@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::Poll;
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use http::{HeaderMap, response};
@@ -61,22 +61,15 @@ impl Reply<'_> {
     }
 
     pub async fn room(&mut self) -> Result<(), Failure> {
-        let (mut stall, mut written) = (Alarm::default(), 0);
-        poll_fn(|cx| {
-            if self.body.has_room(cx) {
-                self.guard.lock().reply_has_room(cx);
-                return Poll::Ready(Ok(()));
+        let has_room = |cx: &mut Context<'_>| {
+            let has_room = self.body.has_room(cx);
+            match has_room {
+                true => self.guard.lock().reply_has_room(cx),
+                false => self.guard.lock().reply_waits(cx),
             }
-            self.guard.lock().reply_waits(cx);
-            if std::mem::replace(&mut written, self.body.blocks_written()) != written {
-                stall.clear();
-            }
-            match stall.is_due(self.patience, cx) {
-                true => Poll::Ready(Err(Failure::client_left())),
-                false => Poll::Pending,
-            }
-        })
-        .await
+            has_room
+        };
+        wait_for_client(self.body, self.patience, has_room).await
     }
 
     pub async fn data(&mut self, bytes: &[u8], at: Instant) {
@@ -96,4 +89,26 @@ impl Reply<'_> {
         self.body.finish(trailers);
         self.guard.lock().end(Ending::Complete, at);
     }
+}
+
+/// Fails if the client takes nothing for as long as `patience`.
+pub async fn wait_for_client(
+    body: &pipe::Sender,
+    patience: Duration,
+    mut is_ready: impl FnMut(&mut Context<'_>) -> bool,
+) -> Result<(), Failure> {
+    let (mut stall, mut written) = (Alarm::default(), 0);
+    poll_fn(|cx| {
+        if is_ready(cx) {
+            return Poll::Ready(Ok(()));
+        }
+        if std::mem::replace(&mut written, body.blocks_written()) != written {
+            stall.clear();
+        }
+        match stall.is_due(patience, cx) {
+            true => Poll::Ready(Err(Failure::client_left())),
+            false => Poll::Pending,
+        }
+    })
+    .await
 }

@@ -1,6 +1,6 @@
 //! HTTP/2's frames by hand, for what no library will send on request.
 
-use super::Peer;
+use super::{Peer, Rig};
 
 pub const DATA: u8 = 0;
 pub const HEADERS: u8 = 1;
@@ -9,6 +9,10 @@ pub const SETTINGS: u8 = 4;
 pub const PING: u8 = 6;
 pub const GOAWAY: u8 = 7;
 pub const WINDOW_UPDATE: u8 = 8;
+
+/// As HPACK has them.
+pub const GET: &[u8] = b"\x82";
+pub const POST: &[u8] = b"\x83";
 
 pub const PREFACE: &str = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 
@@ -44,4 +48,17 @@ pub async fn engine(mut peer: Peer) -> Peer {
     assert_eq!(peer.exactly(PREFACE.len()).await, PREFACE.as_bytes());
     peer.send(frame(SETTINGS, 0, 0, b"")).await;
     peer
+}
+
+/// Opens a connection as a client, which never widens a window.
+pub async fn client(rig: &Rig) -> Peer {
+    let settings = frame(SETTINGS, 0, 0, b"");
+    rig.client([PREFACE.as_bytes(), &settings].concat()).await
+}
+
+/// The head of a request for `http://test/`.
+pub fn request(stream: u32, method: &[u8], ends: bool) -> Vec<u8> {
+    const END_HEADERS: u8 = 4;
+    let fields = [method, b"\x86\x84\x01\x04test"].concat();
+    frame(HEADERS, END_HEADERS | u8::from(ends), stream, &fields)
 }
