@@ -145,3 +145,14 @@ async fn a_replys_head_past_the_bound_gives_a_502() {
     engine.send(reply).await;
     client.bad_gateway("upstream_failed").await;
 }
+
+#[tokio::test]
+async fn an_http2_connection_past_the_bound_is_sent_away_after_its_503() {
+    let rig = Rig::with(|settings| settings.max_connections = 1);
+    let _first = rig.served(GET).await;
+    let mut client = framed::Client::over(rig.connect().await).await;
+    let refused = client.send(framed::post(framed::whole(""))).await;
+    assert_eq!(refused.status(), 503);
+    assert!(framed::rest(refused.into_body()).await.1.is_ok());
+    until("the connection to close", || client.0.is_closed()).await;
+}

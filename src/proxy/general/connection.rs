@@ -10,6 +10,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::select;
 use hyper::server::conn::{http1, http2};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncWriteExt, copy_bidirectional};
@@ -48,6 +49,7 @@ impl General {
         };
         let connection = Connection {
             context: &self.context,
+            is_overflow: client.is_overflow,
             wire: Wire::to_client(socket, read_limit),
             requests: Requests::new(version == Version::Http1),
         };
@@ -92,6 +94,7 @@ impl General {
 
 struct Connection<'a> {
     context: &'a ProxyContext,
+    is_overflow: bool,
     wire: Wire,
     requests: Arc<Requests>,
 }
@@ -121,7 +124,13 @@ impl Connection<'_> {
         });
         // GOAWAY loses no request, so HTTP/2 needs no grace and need not be idle.
         let grace = if http1 { CLOSING_GRACE } else { Duration::ZERO };
-        let mut goodbye = pin!(self.context.drain.closed_for(grace).fuse());
+        // Every request on a connection past the bound is refused, so its client needs another.
+        let turned_away = poll_fn(|_| match self.requests.count.load(Relaxed) {
+            1.. if self.is_overflow => Poll::Ready(()),
+            _ => Poll::Pending,
+        });
+        let closed = pin!(self.context.drain.closed_for(grace));
+        let mut goodbye = select(closed, turned_away).fuse();
         let (mut phase, mut alarm, mut served) = (Phase::Busy, Alarm::default(), (0, 0));
         let ended = poll_fn(|cx| {
             if let Poll::Ready(result) = hyper.as_mut().poll(cx) {
@@ -129,8 +138,7 @@ impl Connection<'_> {
             }
             self.requests.wake_when_idle(cx);
             let now = self.phase(&mut served);
-            if (!http1 || matches!(now, Phase::Idle { .. })) && goodbye.as_mut().poll(cx).is_ready()
-            {
+            if (!http1 || matches!(now, Phase::Idle { .. })) && goodbye.poll_unpin(cx).is_ready() {
                 say_goodbye(hyper.as_mut());
                 cx.waker().wake_by_ref();
             }
