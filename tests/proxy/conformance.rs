@@ -126,3 +126,15 @@ async fn a_connection_may_change_from_one_path_to_the_other() {
         assert_eq!(client.message().await.1, b"ok");
     }
 }
+
+#[tokio::test]
+async fn a_reply_of_the_proxys_own_to_an_http2_head_has_no_body() {
+    let (_held, address) = closed_port();
+    let rig = Rig::with(|s| s.upstream = format!("http://{address}").parse().unwrap());
+    let mut client = framed::Client::over(rig.connect().await).await;
+    let request = http::Request::head("http://test/").body(framed::whole(""));
+    let reply = client.send(request.unwrap()).await;
+    assert_eq!(reply.status(), 502);
+    let (body, end) = framed::rest(reply.into_body()).await;
+    assert!(body.is_empty() && end.is_ok(), "{end:?}");
+}

@@ -6,6 +6,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::Method;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -59,19 +60,17 @@ impl Paths {
         let mut socket = Socket::new(stream, descriptor);
         let mut due = Some(first_head_due);
         while let Some(next) = Box::pin(self.next_request(&mut socket, due.take())).await {
-            let wants_body = !socket.unread().starts_with(b"HEAD ");
-            let (after, wants_body) = match next {
+            let after = match next {
                 Next::Relay(head) => {
-                    let wants_body = head.parts.method != http::Method::HEAD;
-                    let after = relay::exchange(&self.context, client, &mut socket, head).await;
-                    (after, wants_body)
+                    relay::exchange(&self.context, client, &mut socket, head).await
                 }
                 Next::General(version) => {
                     return Box::pin(self.general.serve(client, socket, version)).await;
                 }
                 Next::Refuse(failure) => {
                     self.context.refused(failure.as_refusal());
-                    (After::Refuse(failure), wants_body)
+                    let is_head = socket.unread().starts_with(b"HEAD ");
+                    After::Refuse(failure, if is_head { Method::HEAD } else { Method::GET })
                 }
             };
             match after {
@@ -80,8 +79,8 @@ impl Paths {
                 After::Close { client_may_send } => {
                     return Box::pin(socket::close(socket, client_may_send)).await;
                 }
-                After::Refuse(failure) => {
-                    return Box::pin(refuse(socket, failure, wants_body)).await;
+                After::Refuse(failure, method) => {
+                    return Box::pin(refuse(socket, failure, method)).await;
                 }
             }
         }
@@ -188,11 +187,11 @@ async fn read_more(socket: &mut Socket) -> Option<()> {
     read.ok().filter(|&count| count > 0).map(drop)
 }
 
-async fn refuse(mut socket: Socket, failure: Failure, wants_body: bool) {
-    let (mut head, body) = failure.reply();
+async fn refuse(mut socket: Socket, failure: Failure, method: Method) {
+    let (mut head, body) = failure.reply(&method);
     headers::ask_to_close(&mut head.headers);
     let mut reply = ReplyHead::new(head).to_bytes();
-    reply.extend(body.bytes().filter(|_| wants_body));
+    reply.extend(body.bytes());
     let _ = timeout(LINGER, socket.write_all(&reply)).await;
     socket::close(socket, true).await;
 }

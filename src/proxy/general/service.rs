@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use http::{Request, Response, StatusCode, Version};
+use futures_util::TryFutureExt;
+use http::{Method, Request, Response, StatusCode, Version};
 use http_body::Body as _;
 use hyper::body::Incoming;
 use hyper_util::service::TowerToHyperService;
@@ -18,7 +19,12 @@ use crate::proxy::message::failure::Failure;
 use crate::proxy::message::headers;
 
 type Reply = Response<pipe::Body>;
-type Stack = BoxCloneService<Request<Incoming>, Reply, Failure>;
+type Stack = BoxCloneService<Request<Incoming>, Reply, Failed>;
+
+/// With the method of the request.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Failed(Failure, Method);
 
 /// One connection's state, which every layer reads.
 struct Layers {
@@ -43,10 +49,13 @@ pub fn stack(
         .map_request(move |request| outer.count(request))
         // Outside the next, so that the proxy's own replies can end their connection too.
         .map_response(move |reply| closer.close_if_last(reply))
-        .map_result(move |result: Result<Reply, Failure>| {
-            Ok(result.unwrap_or_else(|failure| teller.tell(&failure)))
+        .map_result(move |result: Result<Reply, Failed>| {
+            Ok(result.unwrap_or_else(|failed| teller.tell(failed)))
         })
-        .service_fn(move |request| inner.clone().admit(request));
+        .service_fn(move |request: Request<Incoming>| {
+            let method = request.method().clone();
+            (inner.clone().admit(request)).map_err(|failure| Failed(failure, method))
+        });
     TowerToHyperService::new(BoxCloneService::new(stack))
 }
 
@@ -67,8 +76,8 @@ impl Layers {
         reply
     }
 
-    fn tell(&self, failure: &Failure) -> Reply {
-        let (head, json) = failure.reply();
+    fn tell(&self, Failed(failure, method): Failed) -> Reply {
+        let (head, json) = failure.reply(&method);
         let (sender, body) = pipe::new(&self.general.context.reply_budget);
         sender.push(json.as_bytes());
         sender.finish(None);

@@ -113,7 +113,7 @@ impl Failure {
     }
 
     /// The body has the shape of OpenAI's errors, which SDKs show to their users.
-    pub fn reply(&self) -> (response::Parts, String) {
+    pub fn reply(&self, method: &Method) -> (response::Parts, String) {
         let (mut head, ()) = Response::new(()).into_parts();
         head.status = self.status.unwrap_or(StatusCode::BAD_REQUEST);
         let headers = &mut head.headers;
@@ -135,6 +135,9 @@ impl Failure {
             }
             _ => None,
         });
+        if method == Method::HEAD {
+            body.clear();
+        }
         (head, body)
     }
 }

@@ -42,7 +42,7 @@ pub enum After {
     },
     Drop,
     /// Nothing has been written to it.
-    Refuse(Failure),
+    Refuse(Failure, Method),
 }
 
 /// `socket` stands at the first byte after the request's head.
@@ -53,9 +53,10 @@ pub async fn exchange(
     mut request: Box<RequestHead>,
 ) -> After {
     let is_last = headers::asks_to_close(&request.parts.headers);
+    let method = request.parts.method.clone();
     let guard = match context.admit(client, &mut request.parts, request.body_length > 0) {
         Ok(guard) => guard,
-        Err(failure) => return After::Refuse(failure),
+        Err(failure) => return After::Refuse(failure, method),
     };
     let mut exchange = Exchange {
         context,
@@ -69,7 +70,6 @@ pub async fn exchange(
         is_last,
         wants_turn: false,
     };
-    let method = request.parts.method.clone();
     exchange.begin_upload(request);
     // The rare and short steps are boxed, so that their memory is not kept through a stream.
     let mut result = Box::pin(exchange.ask(&method)).await;
@@ -364,12 +364,10 @@ impl Exchange<'_> {
                 // Once a reply has begun, breaking it is the only way left to report a failure.
                 self.is_last = true;
             } else {
-                let (mut head, body) = failure.reply();
+                let (mut head, body) = failure.reply(method);
                 self.note_close(&mut head);
                 self.to_client.queue(ReplyHead::new(head).to_bytes());
-                if method != Method::HEAD {
-                    self.to_client.queue(body);
-                }
+                self.to_client.queue(body);
             }
         }
         let delivered = poll_fn(|cx| {
