@@ -99,3 +99,21 @@ async fn an_engine_that_refuses_every_stream_gives_a_502_in_the_end() {
         () = refuse => {}
     }
 }
+
+#[tokio::test]
+async fn a_warm_connection_takes_each_burst_that_fits() {
+    let rig = Rig::http2_upstream();
+    let mut client = Client::over(rig.connect().await).await;
+    let mut replies = vec![client.send(post(whole("{}")))];
+    let mut engine = Engine::over(rig.accept_socket().await);
+    let mut calls = vec![engine.call().await];
+    for _ in 0..9 {
+        replies.extend((0..10).map(|_| client.send(post(whole("{}")))));
+        while calls.len() < replies.len() {
+            tokio::select! {
+                call = engine.call() => calls.push(call),
+                _ = rig.engine.accept() => panic!("a second connection was opened"),
+            }
+        }
+    }
+}

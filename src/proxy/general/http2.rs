@@ -206,8 +206,11 @@ impl Upload {
         };
         stream.reserve_capacity(block.len());
         while stream.capacity() == 0 {
-            let _held = seat.while_upload_is_held();
-            poll_fn(|cx| stream.poll_capacity(cx)).await?.ok()?;
+            tokio::select! {
+                biased;
+                granted = poll_fn(|cx| stream.poll_capacity(cx)) => granted?.ok()?,
+                never = seat.upload_waits() => match never {},
+            };
         }
         let piece = block.split_to(block.len().min(stream.capacity()));
         if block.is_empty() {

@@ -1,5 +1,7 @@
 //! HTTP/2 connections, each shared by as many requests as the upstream allows and no more.
 
+use std::convert::Infallible;
+use std::future::pending;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -10,7 +12,7 @@ use bytes::Bytes;
 use h2::client::{Builder, SendRequest};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::connector::{Connector, Protocol};
@@ -24,6 +26,9 @@ const STREAM_WINDOW: u32 = 256 << 10;
 
 /// The most streams on one connection, whatever the upstream allows.
 const MAX_STREAMS: usize = 1024;
+
+/// Every upload waits a moment for its window. One that has waited this long is being held.
+const HELD_AFTER: Duration = Duration::from_millis(50);
 
 pub struct Sessions {
     /// With when each was last seen in use. Each request, waiting or sent, holds one `Arc`.
@@ -192,11 +197,13 @@ impl Connection {
 }
 
 impl Seat {
-    /// Sends new requests to other connections until the result is dropped.
-    pub fn while_upload_is_held(&self) -> impl Sized {
+    /// Soon sends new requests to other connections, until it is dropped.
+    pub async fn upload_waits(&self) -> Infallible {
+        sleep(HELD_AFTER).await;
         let held = &self.session.held_uploads;
         held.fetch_add(1, Relaxed);
-        scopeguard::guard(held, |held| _ = held.fetch_sub(1, Relaxed))
+        let _held = scopeguard::guard(held, |held| _ = held.fetch_sub(1, Relaxed));
+        pending().await
     }
 }
 
