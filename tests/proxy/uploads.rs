@@ -113,3 +113,37 @@ async fn an_upload_that_an_http2_engine_holds_does_not_stall_other_requests() {
     let mut second = Engine::over(rig.accept_socket().await);
     assert_eq!(rest(second.call().await.request.into_body()).await.0, b"{}");
 }
+
+#[tokio::test]
+async fn an_upload_that_its_client_gives_up_never_looks_whole() {
+    let rig = Rig::new();
+    let unfinished = CHUNKED_POST.strip_suffix(LAST_CHUNK).unwrap();
+    let begun = async || {
+        let mut engine = rig.accept().await;
+        engine.head().await;
+        assert_eq!(engine.chunk().await.unwrap(), b"{}");
+        engine
+    };
+    for leave in [drop, Peer::reset] {
+        let client = rig.client(unfinished).await;
+        let mut engine = begun().await;
+        leave(client);
+        assert_eq!(engine.chunks().await, (vec![], None));
+    }
+    // NO_ERROR, CANCEL, and no word at all.
+    for reason in [Some(0u32), Some(8), None] {
+        let mut client = frames::client(&rig).await;
+        client.send(frames::request(1, frames::POST, false)).await;
+        client.send(frames::frame(frames::DATA, 0, 1, b"{}")).await;
+        let mut engine = begun().await;
+        match reason.map(u32::to_be_bytes) {
+            Some(reason) => {
+                client
+                    .send(frames::frame(frames::RST_STREAM, 0, 1, &reason))
+                    .await
+            }
+            None => drop(client),
+        }
+        assert_eq!(engine.chunks().await, (vec![], None), "{reason:?}");
+    }
+}

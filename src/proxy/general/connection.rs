@@ -5,7 +5,7 @@
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -73,6 +73,8 @@ impl General {
             }
         } else {
             let hyper = http1::Builder::new()
+                .keep_alive(true)
+                .half_close(false)
                 .header_read_timeout(None)
                 .max_header_size(max_head)
                 .max_buf_size(max_head.max(MIN_BUFFER))
@@ -115,6 +117,7 @@ impl Connection<'_> {
     async fn drive<C: Future>(&self, hyper: C, say_goodbye: fn(Pin<&mut C>)) -> Option<C::Output> {
         let (settings, http1) = (&self.context.settings, self.requests.are_http1);
         let mut hyper = pin!(hyper);
+        scopeguard::defer!(self.requests.are_cut.store(true, SeqCst));
         // To HTTP/1.0, a plain close would pass off a reply that was cut as whole.
         let reset_if_cut = scopeguard::guard((), |()| {
             let wire = self.wire.state();

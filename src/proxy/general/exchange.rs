@@ -3,6 +3,7 @@
 use std::future::{pending, poll_fn};
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
@@ -86,14 +87,14 @@ impl General {
     /// Returns whether the client may still take the rest of its reply.
     async fn run(&self, request: Request<Incoming>, mut reply: Reply<'_>) -> bool {
         let (settings, guard, to_client) = (&self.context.settings, reply.guard, reply.body);
-        let (head, incoming) = request.into_parts();
+        let ((head, incoming), requests) = (request.into_parts(), reply.requests);
         let (to_engine, body) = pipe::new(&self.context.upload_budget);
         // A gRPC stream may rightly be silent for as long as it likes.
         let patience = match headers::is_grpc(&head) {
             true => Duration::MAX,
             false => settings.idle_timeout,
         };
-        let mut upload = pin!(upload(incoming, to_engine, guard, patience).fuse());
+        let mut upload = pin!(upload(incoming, to_engine, guard, requests, patience).fuse());
         let deadline = async {
             match settings.request_timeout {
                 Some(limit) => Box::pin(sleep(limit)).await,
@@ -155,6 +156,7 @@ async fn upload(
     mut incoming: Incoming,
     pipe: pipe::Sender,
     guard: &Mutex<Guard>,
+    requests: &Requests,
     patience: Duration,
 ) -> Result<(), Failure> {
     let mut trailers = None;
@@ -170,6 +172,9 @@ async fn upload(
         guard.lock().upload_has_room();
         let next = timeout(patience, incoming.frame()).await;
         let Some(frame) = next.map_err(|_| Failure::stalled_upload())? else {
+            if requests.are_cut.load(SeqCst) {
+                return Err(Failure::broken_upload());
+            }
             break;
         };
         match frame.map_err(|_| Failure::broken_upload())?.into_data() {

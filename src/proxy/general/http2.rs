@@ -108,7 +108,9 @@ async fn attempt(
         .map_err(Attempt::Unprocessed)?;
     upload.is_over = upload.is_drained();
     let opened = sender.send_request(request, upload.is_over);
-    let (response, mut stream) = opened.map_err(Attempt::Unprocessed)?;
+    let (response, stream) = opened.map_err(Attempt::Unprocessed)?;
+    // This frees the engine of a request that is given up.
+    let mut stream = scopeguard::guard(stream, |mut stream| stream.send_reset(Reason::CANCEL));
     let response = tokio::select! {
         biased;
         never = upload.send(&mut stream, &seat) => never,
@@ -125,8 +127,12 @@ async fn attempt(
     tokio::select! {
         biased;
         never = upload.send(&mut stream, &seat) => never,
-        ended = download(body, &seat, reply) => ended.map_err(Attempt::Failed),
+        ended = download(body, &seat, reply) => ended.map_err(Attempt::Failed)?,
     }
+    if upload.is_over {
+        scopeguard::ScopeGuard::into_inner(stream);
+    }
+    Ok(())
 }
 
 /// Both of these promise that nothing was done with the request (RFC 9113 section 8.7).

@@ -18,6 +18,8 @@ pub struct Requests {
     pub speak_http10: AtomicBool,
     /// A reply began before its request had been read, so the client may still be sending.
     pub one_is_unread: AtomicBool,
+    /// The connection is being dropped, so a request's body that ends now may not be whole.
+    pub are_cut: AtomicBool,
     /// Both ends of a connection that has switched protocols.
     pub tunnel: Mutex<Option<(OnUpgrade, Link)>>,
     open: AtomicUsize,

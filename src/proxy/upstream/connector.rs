@@ -68,7 +68,9 @@ impl Connector {
                 .map_err(|_| anyhow::anyhow!("upstream: the host is not a valid name for TLS"))?;
             tls = target.is_tls().then_some((config, name));
         }
-        let mut tcp = HttpConnector::new_with_resolver(resolver());
+        let usual_port = if target.is_tls() { 443 } else { 80 };
+        let port = target.authority.port_u16().unwrap_or(usual_port);
+        let mut tcp = HttpConnector::new_with_resolver(resolver(port));
         tcp.enforce_http(false);
         // It divides this among a name's addresses. The overall limit, a little sooner, says why.
         let spare = Duration::from_millis(50);
@@ -156,7 +158,7 @@ impl Connector {
     }
 }
 
-fn resolver() -> Resolver {
+fn resolver(port: u16) -> Resolver {
     let latest = Arc::new(Mutex::new(None::<(Instant, Vec<SocketAddr>)>));
     Resolver::new(service_fn(move |name: Name| {
         let latest = latest.clone();
@@ -165,7 +167,7 @@ fn resolver() -> Resolver {
             let (_, addresses) = match &mut *latest {
                 Some(fresh) if fresh.0.elapsed() < ADDRESS_LIFETIME => fresh,
                 stale => {
-                    let addresses = lookup_host((name.as_str(), 0)).await?.collect();
+                    let addresses = lookup_host((name.as_str(), port)).await?.collect();
                     stale.insert((Instant::now(), addresses))
                 }
             };
