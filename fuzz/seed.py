@@ -11,6 +11,10 @@ FUZZ = Path(__file__).parent
 JSON_TYPE = 1
 GZIP = 8
 
+REQUEST_HEAD = b"POST %s HTTP/1.1\r\nHost: a\r\nX-a: 1\r\nx-A: 2\r\nContent-Length: %d\r\n\r\n"
+REPLY_HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: %s\r\n%s\r\n\r\n"
+FRAMINGS = [b"Transfer-Encoding: chunked", b"Content-Length: 2, 02", b"Connection: close"]
+
 
 def route_byte(path: str, routes: list[str]) -> int:
     """The route that shares the longest ending with this path."""
@@ -35,6 +39,8 @@ def main() -> None:
             "framers/gzip": bytes([route, form | GZIP]) + gzip.compress(reply),
             "dialects/reply": bytes([route, form | 0xF0]) + reply,
             "chunks/reply": bytes([route]) + b"%x;a=b\r\n%s\r\n0\r\nc: d\r\n\r\n" % (len(reply), reply),
+            "chunks/request-head": bytes([route]) + REQUEST_HEAD % (case["path"].encode(), len(reply)),
+            "chunks/reply-head": bytes([route]) + REPLY_HEAD % (case["content_type"].encode(), FRAMINGS[route % 3]),
             "requests/request": bytes([route, 0]) + json.dumps(case["request"]).encode(),
         }
         for name, seed in seeds.items():

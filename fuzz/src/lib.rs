@@ -1,6 +1,7 @@
 //! What the fuzz targets share. An input is two bytes of choices, then the traffic.
 
 mod invariants;
+pub mod relay;
 
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};

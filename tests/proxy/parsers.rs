@@ -1,6 +1,9 @@
-//! The relay's parsers alone. `fuzz/fuzz_targets/chunks.rs` goes further.
+//! The relay's parsers alone.
 
 use toktach::proxy::parsers::{Decoder, End, encode};
+
+#[path = "../../fuzz/src/relay.rs"]
+mod fuzzed;
 
 fn decode(body: &[u8], read_size: usize) -> (Vec<u8>, Option<End>) {
     let (mut decoder, mut payload) = (Decoder::default(), Vec::new());
@@ -58,19 +61,22 @@ fn a_malformed_body_keeps_the_payload_before_the_fault() {
 }
 
 #[test]
-fn damaged_bodies_never_panic_or_depend_on_reads() {
+fn damaged_messages_keep_what_the_fuzzer_checks() {
     let mut rng = fastrand::Rng::with_seed(1);
-    for _ in 0..20_000 {
-        let mut body = b"2\r\nab\r\n1;e\r\nc\r\n0\r\nt: v\r\n\r\n".to_vec();
-        for _ in 0..rng.usize(1..4) {
-            let at = rng.usize(..body.len());
-            body[at] = rng.choice(*b"\r\n01f;: \xff").unwrap();
+    for whole in [
+        "2\r\nab\r\n1;e\r\nc\r\n0\r\nt: v\r\n\r\n",
+        "POST /a?b HTTP/1.1\r\nHost: a\r\nX-a: 1\r\nx-A: 2\r\nContent-Length: 2, 02\r\n\r\n",
+        "HTTP/1.1 200 OK\r\nX-a: 1\r\nx-A: 2\r\nContent-Length: 2, 02\r\n\r\n",
+        "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n",
+    ] {
+        for _ in 0..20_000 {
+            let mut bytes = whole.as_bytes().to_vec();
+            for _ in 0..rng.usize(1..4) {
+                let at = rng.usize(..bytes.len());
+                bytes[at] = rng.choice(*b"\r\n01f;:, \xff").unwrap();
+            }
+            fuzzed::check(&bytes, rng.usize(1..5));
         }
-        let [whole, split] = [usize::MAX, rng.usize(1..5)].map(|size| {
-            let (payload, end) = decode(&body, size);
-            (payload, end.map(|end| end == End::Malformed))
-        });
-        assert_eq!(whole, split, "{body:?}");
     }
 }
 
