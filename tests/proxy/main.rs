@@ -35,7 +35,7 @@ fn the_same_suite_passes_on_the_general_path() {
     assert!(report.matches(" ... ok").count() > 80, "{report}");
 }
 
-/// Whatever the page names in its Test columns exists.
+/// Whatever the pages name in their Test columns exists.
 #[test]
 fn every_guarantee_has_its_test() {
     let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
@@ -52,8 +52,13 @@ fn every_guarantee_has_its_test() {
     let sources: String = files
         .filter_map(|file| std::fs::read_to_string(file.unwrap().path()).ok())
         .collect();
-    let page = include_str!("../../docs/guarantees.md");
-    let quoted = page.split('`').skip(1).step_by(2);
+    let pages = [
+        include_str!("../../docs/guarantees.md"),
+        include_str!("../../docs/architecture.md"),
+    ];
+    let quoted = pages
+        .iter()
+        .flat_map(|page| page.split('`').skip(1).step_by(2));
     let is_name = |text: &&str| {
         text.bytes()
             .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
