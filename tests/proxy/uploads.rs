@@ -147,3 +147,22 @@ async fn an_upload_that_its_client_gives_up_never_looks_whole() {
         assert_eq!(engine.chunks().await, (vec![], None), "{reason:?}");
     }
 }
+
+/// A paused clock moves on only while no task has work.
+#[tokio::test]
+async fn a_held_upload_takes_no_processor_time() {
+    let rig = Rig::with(|settings| settings.read_ahead_bytes = 4 << 10);
+    let (mut client, _engine) = rig.ends(post_head(LENGTH)).await;
+    let (give_up, given_up) = tokio::sync::oneshot::channel();
+    std::thread::spawn(move || {
+        std::thread::sleep(PATIENCE);
+        give_up.send(())
+    });
+    tokio::time::pause();
+    tokio::select! {
+        () = client.send(vec![0; LENGTH]) => panic!("the upload was not held"),
+        _ = given_up => panic!("the proxy never came to rest"),
+        () = tokio::time::sleep(PATIENCE / 2) => {}
+    }
+    assert_eq!(rig.tap.count(|seen| seen.held_since.is_some()), 1);
+}

@@ -145,7 +145,8 @@ impl http_body::Body for Body {
                 return Poll::Ready(trailers.take().map(|map| Ok(Frame::trailers(*map))));
             }
             End::Broken => return Poll::Ready(Some(Err(Broken))),
-            End::Open if state.sender_waits => wake(&state.sender),
+            // Only the first time: both ends of an upload are in one task, which would never rest.
+            End::Open if state.sender_waits && state.body.is_none() => wake(&state.sender),
             End::Open => {}
         }
         register(&mut state.body, cx);
