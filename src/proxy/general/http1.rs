@@ -50,7 +50,8 @@ pub async fn exchange(
     let mut driver = pin!(maybe_done(driver.without_shutdown()));
     let (mut keeps_alive, mut switches) = (false, false);
     let work = async {
-        sender.ready().await.map_err(Failure::broke)?;
+        let ready = sender.ready().await;
+        ready.map_err(|error| Failure::unreachable(&error))?;
         let response = sender.send_request(request).await;
         let (mut head, mut body) = response.map_err(Failure::broke)?.into_parts();
         keeps_alive = headers::keeps_alive(&head);
