@@ -145,7 +145,7 @@ async fn replies_without_a_body_keep_both_connections_usable() {
     let rig = Rig::new();
     let (mut client, mut engine) = rig.open("HEAD / HTTP/1.1\r\nHost: test\r\n\r\n").await;
     let replies = [
-        ("200 OK\r\nContent-Length: 1234", Some("1234")),
+        ("200 OK\r\nContent-Length: 1234, 1234", Some("1234")),
         ("204 No Content", None),
         ("304 Not Modified\r\nETag: \"x\"", None),
         ("200 OK\r\nContent-Length: 0", Some("0")),

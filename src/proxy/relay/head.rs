@@ -137,6 +137,7 @@ impl ReplyHead {
     /// Call it once `Transfer-Encoding` is known to name nothing but `chunked`.
     pub fn framing(&mut self, method: &Method) -> Result<Framing, Failure> {
         let parts = &mut self.parts;
+        let length = headers::one_length(&mut parts.headers);
         let bodiless = [StatusCode::NO_CONTENT, StatusCode::NOT_MODIFIED];
         if method == Method::HEAD || bodiless.contains(&parts.status) {
             return Ok(Framing::Length(0));
@@ -144,8 +145,7 @@ impl ReplyHead {
         let framing = match parts.headers.contains_key(TRANSFER_ENCODING) {
             true if parts.version == Version::HTTP_10 => Err(()),
             true => Ok(Framing::Chunks),
-            false => headers::one_length(&mut parts.headers)
-                .map(|length| length.map_or(Framing::Close, Framing::Length)),
+            false => length.map(|length| length.map_or(Framing::Close, Framing::Length)),
         };
         framing.map_err(|()| Failure::no_reply("its length cannot be told"))
     }
