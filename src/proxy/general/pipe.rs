@@ -83,7 +83,7 @@ impl Sender {
     }
 
     /// Whether all has been written, and the body asked for more. Until then, each step wakes the
-    /// caller. A message's head is written before its body is waited for.
+    /// caller. By the time that it is asked for more, its head has had a turn to be written.
     pub fn is_delivered(&self, cx: &Context<'_>) -> bool {
         let mut state = self.0.lock();
         let was_asked = state.body_dropped || state.body.is_some();
