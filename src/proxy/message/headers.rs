@@ -79,9 +79,10 @@ pub fn one_length(headers: &mut HeaderMap) -> Result<Option<u64>, ()> {
             .ok_or(())
     });
     let first = lengths.next().transpose()?;
-    if lengths.fold(false, |differ, length| differ || length.ok() != first) {
+    if lengths.any(|length| length.ok() != first) {
         return Err(());
     }
+    drop(lengths);
     if let Some(length) = first {
         headers.insert(CONTENT_LENGTH, length.into());
     }
@@ -225,10 +226,12 @@ pub fn check_reply(head: &response::Parts, upgrade_offered: bool) -> Result<(), 
 /// on the way, so it is its connection's last.
 pub fn keeps_alive(reply: &response::Parts) -> bool {
     let headers = &reply.headers;
+    let is_ambiguous =
+        headers.contains_key(TRANSFER_ENCODING) && headers.contains_key(CONTENT_LENGTH);
     reply.version == Version::HTTP_11
         && !asks_to_close(headers)
         && !closes_unannounced(headers)
-        && !(headers.contains_key(TRANSFER_ENCODING) && headers.contains_key(CONTENT_LENGTH))
+        && !is_ambiguous
 }
 
 /// llama.cpp closes the connection just after each stream, though it promises to keep it. A
