@@ -145,7 +145,7 @@ async fn replies_without_a_body_keep_both_connections_usable() {
     let rig = Rig::new();
     let (mut client, mut engine) = rig.open("HEAD / HTTP/1.1\r\nHost: test\r\n\r\n").await;
     let replies = [
-        ("200 OK\r\nContent-Length: 1234, 1234", Some("1234")),
+        ("200 OK\r\nContent-Length: 1234", Some("1234")),
         ("204 No Content", None),
         ("304 Not Modified\r\nETag: \"x\"", None),
         ("200 OK\r\nContent-Length: 0", Some("0")),
@@ -332,11 +332,16 @@ async fn a_length_that_the_engine_repeats_reaches_the_client_once() {
         let rig = Rig::new();
         let (mut client, mut engine) = rig.open(POST).await;
         let reply = format!("HTTP/1.1 200 OK\r\nContent-Length: {lengths}\r\n\r\nok");
-        engine.send(reply).await;
+        engine.send(&reply).await;
         let (head, body) = client.message().await;
         assert_eq!(
             (head.get("content-length"), &*body),
             (Some("2"), &b"ok"[..])
         );
+
+        client.send(GET.replace("GET", "HEAD")).await;
+        engine.head().await;
+        engine.send(reply.strip_suffix("ok").unwrap()).await;
+        assert_eq!(client.head().await.get("content-length"), Some("2"));
     }
 }
