@@ -1,7 +1,7 @@
 use tokio::net::TcpStream;
 use toktach::observe::Ending;
 
-use crate::support::frames::{DATA, HEADERS, PING, SETTINGS, WINDOW_UPDATE, frame};
+use crate::support::frames::{DATA, PING, WINDOW_UPDATE, frame};
 use crate::support::*;
 
 /// Returns once the proxy has noticed, which it shows by closing an idle connection.
@@ -80,11 +80,10 @@ async fn an_http2_client_that_talks_while_it_reads_gets_the_tail_of_its_reply() 
     let widen = |stream| frame(WINDOW_UPDATE, 0, stream, &(LENGTH as u32).to_be_bytes());
 
     let mut rig = Rig::new();
-    let mut client = rig.client(frames::PREFACE).await;
+    let mut client = frames::client(&rig).await;
     client.hold_little();
-    // A whole `GET http://x/`, with room for all of its reply.
-    let get = frame(HEADERS, 5, 1, b"\x82\x86\x84\x01\x01x");
-    let opening = [frame(SETTINGS, 0, 0, b""), get, widen(0), widen(1)];
+    // With room for all of its reply.
+    let opening = [frames::request(1, frames::GET, true), widen(0), widen(1)];
     client.send(opening.concat()).await;
     let mut engine = rig.accept().await;
     engine.head().await;

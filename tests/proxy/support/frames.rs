@@ -50,7 +50,7 @@ pub async fn engine(mut peer: Peer) -> Peer {
     peer
 }
 
-/// Opens a connection as a client, which never widens a window.
+/// Opens a connection as a client, with the default windows.
 pub async fn client(rig: &Rig) -> Peer {
     let settings = frame(SETTINGS, 0, 0, b"");
     rig.client([PREFACE.as_bytes(), &settings].concat()).await
